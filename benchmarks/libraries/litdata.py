@@ -1,0 +1,40 @@
+"""LitData, uncompressed and read in place."""
+
+from collections.abc import Iterable
+from functools import partial
+from math import ceil
+from pathlib import Path
+
+from litdata import StreamingDataLoader, StreamingDataset
+from litdata.streaming import Cache
+
+from benchmarks.batching import SHARDS, Collate, from_records, raw
+from benchmarks.workload import Batch, Sample
+
+DISTRIBUTION = "litdata"
+
+
+def write(folder: Path, samples: Iterable[Sample], member: str, count: int) -> None:
+    folder.mkdir(parents=True)
+    # This is the writer inside `optimize`, without the seconds that its processes take to start.
+    out = Cache(str(folder), chunk_size=ceil(count / SHARDS))
+    for index, (_, value, label) in enumerate(samples):
+        out[index] = {"data": raw(value), "cls": label}
+    out.done()
+    out.merge()
+
+
+def load(
+    folder: Path, batch_size: int, collate: Collate, workers: int, backend: str = "process", batch_decode: str = "auto"
+) -> Iterable[Batch]:
+    loader: Iterable[Batch] = StreamingDataLoader(
+        StreamingDataset(str(folder), shuffle=True, batch_decode=batch_decode),
+        batch_size=batch_size,
+        collate_fn=partial(from_records, collate),
+        num_workers=workers,
+        persistent_workers=workers > 0,
+        backend=backend,
+        # The collate already allocates in shared memory, so coalescing would only add a copy.
+        shm_coalesce=False,
+    )
+    return loader

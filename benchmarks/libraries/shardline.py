@@ -1,0 +1,19 @@
+"""shardline, on its defaults."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import shardline as sl
+from benchmarks.workload import Sample
+
+DISTRIBUTION = "shardline"
+
+
+def write(folder: Path, samples: Iterable[Sample], member: str, count: int) -> None:
+    with sl.Writer(str(folder)) as out:
+        for key, value, label in samples:
+            out.write(key, {member: value, "cls": label})
+
+
+def shuffled(folder: Path) -> "sl.Dataset":
+    return sl.open(str(folder)).shuffle(seed=0)

@@ -1,0 +1,93 @@
+"""The inside of a contestant's process: it carries out one call at a time and is idle in between."""
+
+import gc
+import resource
+import shutil
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator
+from importlib.metadata import version
+from itertools import islice
+from multiprocessing.connection import Connection
+from pathlib import Path
+from time import perf_counter
+
+from benchmarks import workloads
+from benchmarks.batching import WORKERS
+from benchmarks.workload import Job, Settings, Source, Summary
+
+
+class Runner:
+    job: Job
+
+    def __init__(self, workload: str, contestant: str) -> None:
+        self.workload = workloads.load(workload)
+        self.contestant = next(entry for entry in self.workload.contestants if entry.name == contestant)
+        self.library = self.contestant.library()
+
+    def version(self) -> str:
+        return f"{self.library.DISTRIBUTION} {version(self.library.DISTRIBUTION)}"
+
+    def store(self, folder: Path, source: Source) -> None:
+        """Write the samples in this contestant's format. `folder` appears only when they are complete."""
+        unfinished = folder.with_suffix(".part")
+        for stale in (folder, unfinished):
+            shutil.rmtree(stale, ignore_errors=True)
+        self.library.write(unfinished, self.workload.samples(source), self.workload.member, source.count)
+        unfinished.rename(folder)
+
+    def preload(self, source: Source) -> None:
+        self.workload.preload(source)
+
+    def start(self, folder: Path, source: Source, settings: Settings) -> None:
+        self.job = self.contestant.start(self.library, folder, source, **settings)
+        # Ends the workers of the job before this one.
+        gc.collect()
+
+    def time_epochs(self, seconds: float) -> float:
+        """Samples a second over whole epochs, their starts included: at least one, and for at least `seconds`."""
+        samples, elapsed = 0, 0.0
+        while not samples or elapsed < seconds:
+            self.job.reset()
+            began = perf_counter()
+            samples += sum(self.job.epoch())
+            elapsed += perf_counter() - began
+        return samples / elapsed
+
+    def time_steps(self, seconds: float) -> float:
+        """Samples a second once under way, without waiting for a slow contestant to finish its epoch."""
+        steps = self._steps()
+        # Workers deliver in bursts, so the clock is read only after whole turns of them.
+        turn = 2 * WORKERS[1]
+        sum(islice(steps, turn))
+        samples, began = 0, perf_counter()
+        while (elapsed := perf_counter() - began) < seconds:
+            samples += sum(islice(steps, turn))
+        return samples / elapsed
+
+    def _steps(self) -> Iterator[int]:
+        while True:
+            self.job.reset()
+            yield from self.job.epoch()
+
+    def summarise(self) -> Summary:
+        return self.workload.summarise(self.job.output())
+
+
+def serve(connection: Connection, runner: Runner) -> None:
+    """Answer each (method, arguments) with (result, traceback), until None arrives."""
+    while request := connection.recv():
+        method, arguments = request
+        try:
+            connection.send((getattr(runner, method)(*arguments), None))
+        except Exception:
+            connection.send((None, traceback.format_exc()))
+
+
+if __name__ == "__main__":
+    # Peers wrap read-only bytes in tensors that they only read, which saves a copy.
+    warnings.filterwarnings("ignore", "The given .* is not writable")
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    serve(Connection(int(sys.argv[1])), Runner(*sys.argv[2:]))
