@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import torch
 from nvidia.dali import Pipeline, fn, types
+from torch.utils.dlpack import from_dlpack
 
 from benchmarks import images
 from benchmarks.libraries.files import LISTING, write
@@ -49,5 +49,5 @@ class Photos:
 
     def __iter__(self) -> Iterator[Batch]:
         for left in range(self.pipeline.epoch_size("reader"), 0, -self.batch_size):
-            pixels, labels = (torch.from_dlpack(output.as_tensor())[:left] for output in self.pipeline.run())
+            pixels, labels = (from_dlpack(output.as_tensor())[:left] for output in self.pipeline.run())
             yield {"jpg": pixels, "cls": labels[:, 0].long()}

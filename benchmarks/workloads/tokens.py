@@ -61,6 +61,6 @@ WORKLOAD = Workload(
         Contestant("webdataset", peer, {"workers": WORKERS}),
         Contestant("litdata", peer, {"workers": WORKERS, "batch_decode": ("auto", "all")}),
         Contestant("mosaic", peer, {"workers": WORKERS, "dataset": ("local", "streaming")}),
-        Contestant("datasets", peer, {"gather": ("take", "index"), "workers": WORKERS}),
+        Contestant("datasets", peer, {"workers": WORKERS[::-1], "gather": ("take", "index")}),
     ),
 )
