@@ -1,0 +1,1 @@
+"""One member's bytes to one value, and back."""

@@ -1,0 +1,130 @@
+"""`Image`: how an image member becomes a tensor."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from shardline.codecs import pictures, resample
+from shardline.codecs.arrays import Buffer
+from shardline.errors import UsageError, one_of, whole_number
+from shardline.shards.native import Array, Bytes, Ints
+
+_CROPS = {None: resample.WHOLE, "center": resample.CENTER, "random": resample.RANDOM}
+_CHANNELS = {"RGB": resample.RGB, "BGR": resample.BGR, "L": resample.GREY}
+_DTYPES = ("uint8", "float16", "float32", "float64")
+
+
+@dataclass(frozen=True)
+class Image:
+    """Decode an image of any format, turn it upright, and resize it with an antialiased bilinear filter.
+
+    `size` is a side or (height, width); None keeps each image's own. With no `crop` the whole image is resized to
+    it. `"random"` takes a box of `scale` times the area and a width-to-height `ratio`, as torchvision's
+    RandomResizedCrop does. `"center"` resizes the short side to `resize` (by default, just enough to cover `size`)
+    and takes the middle. `flip` mirrors half of the images.
+
+    Pixels are uint8. With `mean` and `std`, in the order of `channels`, they are `(pixel / 255 - mean) / std` as
+    float32 or `dtype`. A float `dtype` alone gives `pixel / 255`. `member` is where the bytes come from, such as
+    `"jpg;png"`, if not from the field's own name.
+    """
+
+    size: int | Sequence[int] | None = None
+    crop: str | None = None
+    _: KW_ONLY
+    flip: bool = False
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
+    layout: str = "CHW"
+    dtype: Any = None
+    channels: str = "RGB"
+    member: str | None = None
+    resize: int | None = None
+    scale: tuple[float, float] = (0.08, 1.0)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
+
+    def __post_init__(self) -> None:
+        one_of("crop", self.crop, tuple(_CROPS))
+        one_of("layout", self.layout, ("CHW", "HWC"))
+        one_of("channels", self.channels, tuple(_CHANNELS))
+        one_of("flip", self.flip, (True, False))
+        if self.crop and self.size is None:
+            raise UsageError(f"crop={self.crop!r} has no size to crop to", "Give one, as in Image(224, crop=...).")
+        if self.resize is not None:
+            one_of("crop, with resize given,", self.crop, ("center",))
+            whole_number("resize", self.resize, max(self.sides))
+        for name, pair in (("scale", self.scale), ("ratio", self.ratio)):
+            if np.shape(pair) != (2,) or not 0 < pair[0] <= pair[1] < np.inf:
+                raise UsageError(f"{name} is {pair!r}", "Give (least, most), both above 0.")
+        _ = self.sides, self.levels
+
+    @functools.cached_property
+    def sides(self) -> tuple[int, int]:
+        """The output's height and width, or zeros."""
+        if self.size is None:
+            return 0, 0
+        sides: Any = self.size if np.shape(self.size) == (2,) else (self.size, self.size)
+        return whole_number("size", sides[0]), whole_number("size", sides[1])
+
+    @functools.cached_property
+    def levels(self) -> Array:
+        """The output value of each channel for each of the 256 pixel values."""
+        count, scaled = len(self.channels), self.mean is not None or self.std is not None
+        name = getattr(self.dtype, "__name__", str(self.dtype or ("float32" if scaled else "uint8")))
+        name = name.removeprefix("torch.")
+        one_of("dtype, with mean and std given," if scaled else "dtype", name, _DTYPES[scaled:])
+        values = np.tile(np.arange(256), (count, 1))
+        if name == "uint8":
+            return values.astype(np.uint8)
+        mean, std = self.statistics
+        return ((values / 255 - mean) / std).astype(name)
+
+    @functools.cached_property
+    def statistics(self) -> tuple[Array, Array]:
+        """The mean and the deviation, each of shape (channels, 1)."""
+        count = len(self.channels)
+        try:
+            mean, std = (
+                np.broadcast_to(np.asarray(default if value is None else value, float).reshape(-1, 1), (count, 1))
+                for value, default in ((self.mean, 0), (self.std, 1))
+            )
+        except (TypeError, ValueError) as cause:
+            remedy = f"Give one number each, or {count} for channels={self.channels!r}."
+            raise UsageError(f"mean is {self.mean!r} and std is {self.std!r}", remedy) from cause
+        if (mean > 1).any() or (std > 2).any():
+            raise UsageError("mean and std look like values on the 0-255 scale", "Divide them by 255.")
+        if not (std > 0).all() or not np.isfinite(mean).all():
+            raise UsageError(f"mean is {self.mean!r} and std is {self.std!r}", "Give numbers, with std above 0.")
+        return mean, std
+
+    def shape(self, height: int = 0, width: int = 0) -> tuple[int, int, int]:
+        """Return the output's shape, for an image of this size if `size` is None."""
+        height, width = (height, width) if self.size is None else self.sides
+        return (len(self.channels), height, width) if self.layout == "CHW" else (height, width, len(self.channels))
+
+    def unscaled(self) -> "Image":
+        """Return the same image as uint8, for a device that normalises it."""
+        return dataclasses.replace(self, mean=None, std=None, dtype=None)
+
+    def place(self, sizes: Ints, seeds: Ints) -> Ints:
+        """Return the crop and the flip of images of `sizes` (height, width), in the form that `resample` names."""
+        limits = np.array([*self.scale, *self.ratio, 0.5 * self.flip])
+        return resample.place(sizes, seeds, _CROPS[self.crop], *self.sides, self.resize or 0, limits)
+
+    def render(self, pixels: Bytes, placed: Ints, out: Array | None = None) -> Array:
+        """Write a placement of RGB `pixels` into `out`, or into a new array."""
+        out = np.empty(self.shape(*pixels.shape[:2]), self.levels.dtype) if out is None else out
+        rows, columns = out.shape[1:] if self.layout == "CHW" else out.shape[:2]
+        # The kernel only moves levels, so it takes them as integers. It has no float16 otherwise.
+        bits = f"u{out.itemsize}"
+        order, planar = _CHANNELS[self.channels], self.layout == "CHW"
+        resample.resample(pixels, placed, rows, columns, order, planar, self.levels.view(bits), out.ravel().view(bits))
+        return out
+
+    def __call__(self, data: Buffer, seed: int = 0, out: Array | None = None) -> Array:
+        """Decode one image file. `seed` decides the crop and the flip."""
+        pixels = pictures.decode(data)
+        return self.render(pixels, self.place(np.array([pixels.shape[:2]]), np.array([seed]))[0], out)

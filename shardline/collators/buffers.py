@@ -1,0 +1,75 @@
+"""Memory for batches, reused only once nothing refers to it."""
+
+import collections
+import math
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from shardline.shards.native import Array, Bytes
+
+Allocate = Callable[[tuple[int, ...], np.dtype[Any]], Array]
+
+_SMALLEST = 64 * 1024
+_ALIGNMENT = 64
+
+
+def _ordinary(size: int) -> Bytes:
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][:size]
+
+
+class Buffers:
+    """Hands out uninitialised arrays. Fresh memory costs a page fault for each page, which is as slow as filling it.
+
+    Every view of an array, and every tensor made from it, keeps that array alive, so its death frees the memory.
+    At most `spare` blocks wait for reuse.
+    """
+
+    def __init__(self, spare: int, fresh: Callable[[int], Bytes] = _ordinary) -> None:
+        self._fresh = fresh
+        self._free: collections.deque[memoryview] = collections.deque(maxlen=spare)
+        self._lent: dict[int, tuple[weakref.ref[Array], memoryview]] = {}
+
+    def __call__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        size = math.prod(shape) * dtype.itemsize
+        if size < _SMALLEST or dtype.hasobject:
+            return np.empty(shape, dtype)
+        memory = self._reuse(size)
+        if memory is None:
+            # Some slack lets batches of similar size share blocks.
+            step = 1 << size.bit_length() - 3
+            memory = self._fresh(-(-size // step) * step).data
+        # With a memoryview in between, NumPy makes later views refer to this array and not to the block.
+        array = np.frombuffer(memory, dtype, size // dtype.itemsize)
+        watch = weakref.ref(array, self._returner(self._lent, self._free))
+        self._lent[id(watch)] = watch, memory
+        return array.reshape(shape)
+
+    def release(self) -> None:
+        self._free.clear()
+        self._lent.clear()
+
+    def _reuse(self, size: int) -> memoryview | None:
+        """Take the block that came back last among those that fit, as it is the likeliest to be in the cache."""
+        misfits = []
+        try:
+            while not size <= len(memory := self._free.pop()) <= 3 * size:
+                misfits.append(memory)
+            return memory
+        except IndexError:
+            # Sizes have moved on, so an old block makes way for the new one.
+            del misfits[-1:]
+            return None
+        finally:
+            self._free.extend(reversed(misfits))
+
+    @staticmethod
+    def _returner(lent: dict[int, Any], free: collections.deque[memoryview]) -> Callable[[Any], None]:
+        def give_back(watch: Any) -> None:
+            if loan := lent.pop(id(watch), None):
+                free.append(loan[1])
+
+        return give_back

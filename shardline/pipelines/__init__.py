@@ -1,0 +1,1 @@
+"""Datasets, the plans of their epochs, and the loader that carries the plans out."""

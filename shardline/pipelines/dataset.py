@@ -1,0 +1,241 @@
+"""`Dataset`: which samples, in what order."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from shardline.errors import EndlessError, PositionError, UsageError, whole_number
+from shardline.pipelines.batches import Batches
+from shardline.pipelines.columns import Columns, filtered
+from shardline.pipelines.opening import find_shards, merge_metadata
+from shardline.pipelines.plans.balanced import Balanced
+from shardline.pipelines.plans.epoch import Epoch
+from shardline.pipelines.plans.packed import Pack
+from shardline.pipelines.plans.population import Draw, Population
+from shardline.pipelines.plans.samples import Bucket, Fixed
+from shardline.pipelines.plans.selection import Selection
+from shardline.shards.catalog import Catalog, Wanted
+from shardline.shards.gather import SIZE
+from shardline.shards.native import Ints
+from shardline.storage.cache import Cache
+from shardline.storage.sources import Location, Source
+
+_READ_AT_ONCE = 4 << 20
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Samples in tar shards. Every verb returns a new dataset, and none reads a sample."""
+
+    _population: Population
+    metadata: Mapping[str, Any]
+
+    @functools.cached_property
+    def columns(self) -> Columns:
+        """The index's columns by name, as arrays in stored order."""
+        return Columns(self._population.selection)
+
+    def __len__(self) -> int:
+        if self._population.endless:
+            raise EndlessError("a repeated dataset has no length", "Give its epochs one with take(n).")
+        return len(self._population)
+
+    def __getitem__(self, position: int) -> dict[str, Any]:
+        """Return the raw sample at `position` of the stored order, which is what `__index__` counts."""
+        count = len(self._population.selection)
+        if not -count <= whole_number("the position", position, None) < count:
+            raise PositionError(f"there is no sample {position} among {count}", "Count from 0.")
+        return next(self._samples(np.array([int(position) % count])))
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """Yield raw samples, as webdataset does, in the order of the first epoch on one rank."""
+        population, epoch = self._population, 0
+        while len(population) and (population.endless or not epoch):
+            plan = Epoch(population, Fixed(256), epoch, population.default_window(), (), 1)
+            for block in plan.blocks(0, range(plan.steps)):
+                yield from self._samples(block.spans.positions)
+            epoch += 1
+
+    def __repr__(self) -> str:
+        population = self._population
+        count = f"{'endless, ' if population.endless else ''}{len(population):,} samples"
+        return f"Dataset({count} in {len(population.selection.counts):,} shards, seed={population.seed})"
+
+    def where(self, keep: Callable[[Columns], Any]) -> "Dataset":
+        """Keep the samples for which `keep`, given the index's columns as arrays, gives True."""
+        self._refuse_draws("where()")
+        return self._with(selection=filtered(self._population.selection, keep))
+
+    def shuffle(self, seed: int = 0, *, window: int | None = None) -> "Dataset":
+        """Give each epoch an order of its own. `window` is how many samples a rank shuffles together."""
+        return self._with(seed=whole_number("seed", seed, None), window=_optional("window", window))
+
+    def repeat(self) -> "Dataset":
+        """Run epoch after epoch in one endless loop."""
+        return self._with(endless=True)
+
+    def take(self, count: int) -> "Dataset":
+        """Keep `count` samples: the first, or after `shuffle` a random choice that is the same in every epoch.
+
+        After `repeat` or `mix`, make epochs of `count` samples, each going on where the last one stopped.
+        """
+        population, count = self._population, whole_number("count", count, 0)
+        everything = Draw(0, len(population.selection.counts), count)
+        if count and len(population) and (population.endless or population.draws):
+            count = count if population.endless else min(count, len(population))
+            draws = population.draws or (everything,)
+            return self._with(draws=_apportion(draws, [draw.size for draw in draws], count), endless=False)
+        if count >= len(population):
+            return self._with(endless=False)
+        kept = dict(population.drawn(everything, 0))
+        parts = ((number, kept.get(number, slice(0))) for number in range(everything.stop))
+        selection = population.selection.narrowed((number, part) for number, part in parts if part is not None)
+        return self._with(selection=selection, draws=(), endless=False)
+
+    def batch(self, size: int, drop_last: bool = False) -> Batches:
+        """Make batches of `size` on each rank. The last ones shrink, or with `drop_last` are left out."""
+        return Batches(self._population, self.metadata, Fixed(whole_number("size", size), bool(drop_last)))
+
+    def bucket(self, by: str, size: int | None = None, budget: int | None = None, exact: bool = False) -> Batches:
+        """Batch samples of similar length, read from the column `by`.
+
+        A batch has at most `size` samples, and its samples times its longest length are at most `budget`. With
+        `exact`, all its lengths are equal.
+        """
+        if size is None and budget is None:
+            raise UsageError("bucket() has no limit for a batch", "Give size=, budget= or both.")
+        bucket = Bucket(_name("by", by), _optional("size", size), _optional("budget", budget), bool(exact))
+        return Batches(self._population, self.metadata, bucket)
+
+    def balanced(self, by: str, p: int, k: int, *, camera: str | None = None) -> Batches:
+        """Make batches of `p` different values of the column `by`, with `k` adjacent samples of each.
+
+        With a `camera` column, each value comes once an epoch, with samples from other cameras than its first's.
+        """
+        self._refuse_draws("balanced()")
+        camera = None if camera is None else _name("camera", camera)
+        balanced = Balanced(_name("by", by), whole_number("p", p), whole_number("k", k), camera)
+        return Batches(self._population, self.metadata, balanced)
+
+    def pack(self, member: str, length: int, size: int = 1, drop_last: bool = False) -> Batches:
+        """Join the arrays of `member` end to end, and cut them into rows of `length`, `size` rows to a batch."""
+        sizes = whole_number("length", length), whole_number("size", size)
+        return Batches(self._population, self.metadata, Pack(_name("member", member).lower(), *sizes, bool(drop_last)))
+
+    def _with(self, **changes: Any) -> "Dataset":
+        return Dataset(replace(self._population, **changes), self.metadata)
+
+    def _refuse_draws(self, verb: str) -> None:
+        if self._population.draws:
+            raise UsageError(f"{verb} cannot follow mix() or repeat().take()", "Apply it before them.")
+
+    def _samples(self, positions: Ints) -> Iterator[dict[str, Any]]:
+        rows = self._population.selection.rows(positions, Wanted(members=None))
+        members = [rows.member(name) for name in rows.members]
+        ends = np.cumsum(sum(member.reads[:, SIZE] + 64 for member in members))
+        start = 0
+        while start < len(rows):
+            stop = int(np.searchsorted(ends, ends[start] + _READ_AT_ONCE))
+            contents = {member.names: rows.contents(member, start, stop) for member in members}
+            for at, key in enumerate(rows.keys(start, stop)):
+                url = rows.url(start + at)
+                sample = {name: bytes(data) for name, found in contents.items() if (data := found[at]) is not None}
+                yield {"__key__": key, "__url__": url, **sample, "__local_path__": url}
+            start = stop
+
+
+def open(
+    source: Source,
+    *,
+    cache: Location | None = None,
+    cache_size: int | str | None = None,
+    index: Location | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Dataset:
+    """Open a folder, a prefix, one tar, a brace pattern, a glob, a `::` list or a list of those.
+
+    Shards with no index are scanned once, into the folder `cache`, which also holds at most `cache_size` of unpacked
+    compressed shards. `index` is a folder that `shardline index --out` wrote. Local files take no `storage_options`.
+    """
+    shards, metadata = find_shards(source, Cache.at(cache, cache_size), index)
+    return Dataset(Population(Selection(Catalog(shards))), merge_metadata(metadata))
+
+
+def concat(datasets: Sequence[Dataset], *, metadata: Mapping[str, Any] | None = None) -> Dataset:
+    """Put datasets one after the other. If one was shuffled, the whole is, with the first such seed."""
+    parts = _parts(datasets)
+    for dataset in datasets:
+        dataset._refuse_draws("concat()")
+        if dataset._population.endless:
+            raise UsageError("concat() cannot follow repeat()", "Repeat the result instead.")
+    return _joined(datasets, parts, metadata)
+
+
+def mix(
+    datasets: Sequence[Dataset],
+    weights: Sequence[float] | None = None,
+    *,
+    size: int | None = None,
+    metadata: Mapping[str, Any] | None = None,
+) -> Dataset:
+    """Shuffle datasets together, each giving its weight's share of every epoch's samples (by default, equal shares).
+
+    An epoch has `size` samples, by default as many as the datasets together. Each dataset is gone through without
+    replacement, pass after pass, and an epoch goes on where the last one stopped.
+    """
+    parts = _parts(datasets)
+    weights = [1.0] * len(parts) if weights is None else list(weights)
+    numeric = all(isinstance(weight, int | float | np.number) and 0 <= weight < math.inf for weight in weights)
+    if len(weights) != len(parts) or not numeric or not any(weights):
+        raise UsageError(f"the weights are {weights}", f"Give {len(parts)} numbers from 0 on, not all of them 0.")
+    draws, shares, first = [], [], 0
+    for number, (part, weight) in enumerate(zip(parts, weights, strict=True)):
+        if weight and not len(part):
+            raise UsageError(f"dataset {number} of the mix has no samples", "Check its source and any where().")
+        for draw in part.draws or [Draw(0, len(part.selection.counts), len(part))]:
+            draws.append(Draw(first + draw.first, first + draw.stop, 0))
+            shares.append(float(weight) * draw.size / max(len(part), 1))
+        first += len(part.selection.counts)
+    joined = _joined(datasets, parts, metadata)
+    return joined._with(
+        seed=joined._population.seed or 0,
+        draws=_apportion(draws, shares, _optional("size", size) or sum(map(len, parts))),
+        endless=any(part.endless for part in parts),
+    )
+
+
+def _parts(datasets: Sequence[Dataset]) -> list[Population]:
+    if not isinstance(datasets, Sequence) or not datasets or not all(isinstance(d, Dataset) for d in datasets):
+        raise UsageError(f"the datasets are {datasets!r:.80}", "Give a list of results of sl.open(), before batch().")
+    return [dataset._population for dataset in datasets]
+
+
+def _joined(datasets: Sequence[Dataset], parts: list[Population], metadata: Mapping[str, Any] | None) -> Dataset:
+    shuffled = next((part for part in parts if part.seed is not None), parts[0])
+    population = Population(Selection.joined([part.selection for part in parts]), shuffled.seed, shuffled.window)
+    return Dataset(population, merge_metadata(d.metadata for d in datasets) if metadata is None else dict(metadata))
+
+
+def _apportion(draws: Sequence[Draw], shares: Sequence[float], total: int) -> tuple[Draw, ...]:
+    """Share `total` out by largest remainders. A source with any share must get a sample, or it would never be seen."""
+    exact = np.array(shares) * (total / sum(shares))
+    sizes = exact.astype(np.int64)
+    sizes[np.argsort(sizes - exact, kind="stable")[: total - sizes.sum()]] += 1
+    if (starved := np.flatnonzero((sizes == 0) & (exact > 0))).size:
+        cause = f"source {starved[0]} of the mix would get no sample in an epoch of {total}"
+        raise UsageError(cause, "Raise its weight, or make the epoch longer with size=.")
+    return tuple(draw._replace(size=size) for draw, size in zip(draws, sizes.tolist(), strict=True) if size)
+
+
+def _optional(name: str, value: int | None) -> int | None:
+    return None if value is None else whole_number(name, value)
+
+
+def _name(argument: str, value: Any) -> str:
+    if not isinstance(value, str) or not value:
+        raise UsageError(f"{argument} is {value!r}", "Give a name from the dataset's `columns`.")
+    return value

@@ -1,0 +1,133 @@
+"""Hand a finished batch over: as NumPy arrays, or as torch tensors on a device."""
+
+import dataclasses
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from shardline.codecs.arrays import to_array
+from shardline.codecs.image import Image
+from shardline.collators.buffers import Buffers
+from shardline.collators.padding import is_array
+from shardline.errors import UsageError, explain, one_of
+from shardline.pipelines.recipe import Field, Recipe
+from shardline.shards.native import Bytes
+
+
+class Delivery:
+    """For a device other than the CPU, `recipe` leaves images as uint8, a quarter of the bytes to send, and they are
+    normalised there. For CUDA, batches are built in pinned memory and each thread copies on a stream of its own."""
+
+    def __init__(self, recipe: Recipe, to: str, device: Any) -> None:
+        one_of("to", to, ("torch", "numpy"))
+        self.recipe, self._device = recipe, None
+        self._convert: Callable[[Any], Any] = to_array
+        self._late: dict[str, Image] = {}
+        self._local = threading.local()
+        if to == "numpy" and device is not None:
+            raise UsageError("NumPy arrays cannot go to a device", "Drop device=, or deliver to='torch'.")
+        if to == "torch":
+            import torch
+
+            self._torch, self._convert = torch, self._tensor
+            try:
+                # Making a tensor tries the device, and settles which one a bare "cuda" means for all threads.
+                self._device = None if device is None else torch.empty(0, device=device).device
+            except (RuntimeError, AssertionError, TypeError) as cause:
+                raise UsageError(f"device={device!r} cannot be used ({explain(cause)})", "Name another.") from cause
+        if self._device is not None and self._device.type == "cpu":
+            self._device = None
+        self._cuda = self._device is not None and self._device.type == "cuda"
+        if self._device is not None and recipe.fields and not recipe.chains and len(recipe.finish) < 2:
+            fields = dict(recipe.fields)
+            for name, field in recipe.fields.items():
+                image = getattr(field, "decoder", None)
+                if isinstance(field, Field) and isinstance(image, Image) and image.size and image.levels.itemsize > 1:
+                    self._late[name], fields[name] = image, Field(image.unscaled(), field.member)
+            self.recipe = dataclasses.replace(recipe, fields=fields)
+
+    def buffers(self, spare: int) -> Buffers:
+        return Buffers(spare, self._pinned) if self._cuda else Buffers(spare)
+
+    def send(self, batch: Any) -> Any:
+        """Convert a batch in the thread that built it. On return, the device no longer needs its host memory."""
+        if not self._cuda:
+            return self._send(batch)
+        if not hasattr(self._local, "stream"):
+            self._local.stream = self._torch.cuda.Stream(self._device)
+        with self._torch.cuda.stream(self._local.stream):
+            sent = self._send(batch)
+        self._local.stream.synchronize()
+        return sent
+
+    def receive(self, batch: Any) -> None:
+        """In the caller's thread, tell torch's allocator that the caller's stream now uses the batch."""
+        if self._cuda:
+            stream = self._torch.cuda.current_stream(self._device)
+            for tensor in leaves(batch):
+                if getattr(tensor, "is_cuda", False):
+                    tensor.record_stream(stream)
+
+    def _send(self, batch: Any) -> Any:
+        if self._device is None:
+            return _convert_all(batch, self._convert)
+        sent = _convert_all(batch, lambda value: self._move(self._tensor(value)))
+        if isinstance(batch, Mapping) and "__index__" in batch:
+            # Positions index the caller's own tables, and an index on the CPU serves tables on any device.
+            sent["__index__"] = self._tensor(batch["__index__"])
+        for name in self._late.keys() & sent if self._late else ():
+            sent[name] = normalise(sent[name], self._late[name])
+        return sent
+
+    def _tensor(self, value: Any) -> Any:
+        if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufc":
+            return value
+        flags = value.flags
+        return self._torch.from_numpy(value if flags.c_contiguous and flags.writeable else value.copy())
+
+    def _move(self, value: Any) -> Any:
+        return value if isinstance(value, np.ndarray) else value.to(self._device, non_blocking=self._cuda)
+
+    def _pinned(self, size: int) -> Bytes:
+        with self._torch.cuda.device(self._device):
+            return self._torch.empty(size, dtype=self._torch.uint8, pin_memory=True).numpy()
+
+
+def normalise(pixels: Any, image: Image) -> Any:
+    """Do to a tensor of uint8 images, on its own device, what `image.levels` does."""
+    import torch
+
+    shape = (-1, 1, 1) if image.layout == "CHW" else (-1,)
+    mean, std = image.statistics
+    exact = torch.float64 if image.levels.itemsize == 8 else torch.float32
+    scale, shift = (
+        torch.tensor(v, dtype=exact, device=pixels.device).view(shape) for v in (1 / (255 * std), -mean / std)
+    )
+    return torch.addcmul(shift, pixels, scale).to(getattr(torch, image.levels.dtype.name))
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """Yield the arrays and tensors in nested dicts, tuples and lists. A list is judged by its first item."""
+    if is_array(value):
+        yield value
+    elif isinstance(value, Mapping | tuple) or _holds_arrays(value):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from leaves(item)
+
+
+def _holds_arrays(value: Any) -> bool:
+    if not isinstance(value, list) or not value:
+        return False
+    # Lists as long as a batch are alike throughout, and may be long. Short ones may be a function's mixed results.
+    return any(True for item in value[: 1 if len(value) > 8 else 8] if type(item) is not str for _ in leaves(item))
+
+
+def _convert_all(value: Any, convert: Callable[[Any], Any]) -> Any:
+    if isinstance(value, Mapping):
+        return {name: convert(v) if type(v) is np.ndarray else _convert_all(v, convert) for name, v in value.items()}
+    if isinstance(value, tuple) or _holds_arrays(value):
+        items = [_convert_all(item, convert) for item in value]
+        return getattr(value, "_make", type(value))(items)
+    return convert(value) if is_array(value) else value

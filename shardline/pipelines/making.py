@@ -1,0 +1,129 @@
+"""Carry one task out from end to end: build the batch, finish it and send it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shardline.codecs.image import Image
+from shardline.errors import DecodeError, ShardlineError, StageError, explain
+from shardline.pipelines.building import Building, Workshop
+from shardline.pipelines.delivery import Delivery
+from shardline.pipelines.packing import packed_batch
+from shardline.pipelines.plans.epoch import Block
+from shardline.pipelines.plans.packed import Pack
+from shardline.pipelines.plans.selection import Selection
+from shardline.pipelines.plans.units import Spans
+from shardline.pipelines.recipe import Function
+from shardline.pipelines.stats import LOAD, PROCESS, TRANSFER, Clock
+from shardline.pipelines.tasks import Task, tasks_of
+from shardline.shards import chance
+from shardline.shards.catalog import Wanted
+
+_STAND_INS = 100
+
+
+@dataclass(slots=True)
+class Made:
+    batch: Any
+    samples: int
+    skipped: list[DecodeError]
+    clock: Clock
+
+
+class Maker:
+    """Makes the batches of one epoch. With `marks`, each has `__valid__`."""
+
+    def __init__(
+        self, shop: Workshop, selection: Selection, pack: Pack | None, delivery: Delivery, marks: bool
+    ) -> None:
+        self._shop, self._selection, self._pack, self._delivery = shop, selection, pack, delivery
+        recipe = shop.recipe
+        self._wanted = Wanted(members=frozenset([pack.member])) if pack else recipe.wanted
+        self._marks = marks or any(isinstance(step, tuple) and "__valid__" in step for step in recipe.finish)
+        images = [getattr(field, "decoder", None) for field in (recipe.fields or {}).values()]
+        self._pixel_bytes = sum(int(np.prod(i.shape())) * i.levels.itemsize for i in images if isinstance(i, Image))
+        self._growth = 1.0
+
+    def tasks(self, block: Block) -> list[Task]:
+        return list(tasks_of(block, self._selection.rows(block.spans.positions, self._wanted)))
+
+    def cost(self, task: Task) -> int:
+        """Estimate a batch's bytes before it is built, from its images' size and from earlier batches."""
+        return (task.stop - task.start) * self._pixel_bytes + int(task.stored * self._growth)
+
+    def __call__(self, task: Task) -> Made:
+        try:
+            return self._make(task)
+        except (ShardlineError, MemoryError):
+            raise
+        except Exception as cause:
+            problem = f"the batch that begins with this sample cannot be made ({explain(cause)})"
+            raise StageError(problem, "The traceback above shows where.", *task.rows.origin(task.start)) from cause
+
+    def _make(self, task: Task) -> Made:
+        clock, recipe = Clock(), self._shop.recipe
+        building, real = Building(self._shop, task, clock), bool(task.block.real[task.number])
+        if self._pack:
+            batch: Any = packed_batch(self._pack, task, self._shop.allocate)
+            count = len(batch[self._pack.member])
+            clock.lap(LOAD)
+        else:
+            batch = building.run()
+            count = len(building.kept)
+        skipped = [building.failures[row] for row in sorted(building.failures)] if real else []
+        if not count:
+            (batch, building), count, real = self._stand_in(building), 1, False
+        if isinstance(batch, dict):
+            size = sum(value.nbytes for value in batch.values() if type(value) is np.ndarray)
+            self._growth = max(0.9 * self._growth, (size - count * self._pixel_bytes) / max(task.stored, 1), 1.0)
+            if self._marks:
+                batch["__valid__"] = np.full(count, real)
+
+        chain, sent = len(recipe.maps[:1]) + bool(recipe.collate), False
+        for at, step in enumerate(recipe.finish):
+            if isinstance(step, Function):
+                made = building.call(chain, batch)
+                both = isinstance(batch, Mapping) and isinstance(made, Mapping)
+                kept = {name: batch[name] for name in ("__key__", "__index__", "__valid__") if both and name in batch}
+                batch, chain = {**kept, **made} if both else made, chain + 1
+                continue
+            if at == len(recipe.finish) - 1:
+                # Delivery finds images by their names, which the tuple drops.
+                batch, sent = self._send({name: batch[name] for name in _chosen(batch, step)}, clock), True
+            batch = tuple(batch[name] for name in _chosen(batch, step))
+        return Made(batch if sent else self._send(batch, clock), count * real, skipped, clock)
+
+    def _send(self, batch: Any, clock: Clock) -> Any:
+        clock.lap(PROCESS)
+        batch = self._delivery.send(batch)
+        clock.lap(TRANSFER)
+        return batch
+
+    def _stand_in(self, failed: Building) -> tuple[Any, Building]:
+        """Make a batch of one sound sample in place of one with none, so that this rank keeps in step."""
+        count = len(self._selection)
+        for position in chance.permuted(0, np.arange(min(count, _STAND_INS)), count):
+            block = Block(Spans(np.array([position])), [0, 1], [0, 1], np.array([False]), np.zeros(1, np.int64))
+            building = Building(self._shop, self.tasks(block)[0], failed.clock)
+            batch = building.run()
+            if building.kept:
+                return batch, building
+        raise mostly_bad(failed.failures[failed.task.start])
+
+
+def mostly_bad(example: DecodeError) -> DecodeError:
+    cause = f"most samples fail, too many to skip. This one {example.cause.replace('the sample ', '')}"
+    return DecodeError(cause, "Check the members and decoders in decode().", example.shard, example.key, example.member)
+
+
+def _chosen(batch: Any, names: tuple[str, ...]) -> list[str]:
+    if not isinstance(batch, Mapping):
+        raise StageError(f"to_tuple() needs a dict, and the batch is a {type(batch).__name__}", "Drop it.")
+    chosen = []
+    for name in names:
+        chosen.append(next((option for option in (name, *name.split(";")) if option in batch), ""))
+        if not chosen[-1]:
+            raise StageError(f"to_tuple() names {name!r}, which the batch lacks", f"Choose from {', '.join(batch)}.")
+    return chosen

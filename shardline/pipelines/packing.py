@@ -1,0 +1,73 @@
+"""Build one batch of packed rows."""
+
+import numpy as np
+
+from shardline.collators import gathered
+from shardline.collators.buffers import Allocate
+from shardline.errors import StageError
+from shardline.pipelines.plans.packed import Pack
+from shardline.pipelines.tasks import Task
+from shardline.shards.gather import RUN, SKIP
+from shardline.shards.native import Array, Ints, kernel
+
+
+def packed_batch(pack: Pack, task: Task, allocate: Allocate) -> dict[str, Array | list[str]]:
+    """Return the rows (B, length, ...), zero-padded, with these under the member's name and a suffix.
+
+    `_segments` (B, length) numbers each row's spans from 1, with 0 for padding. `_positions` counts from 0 in each
+    span. `_boundaries` (int32) are the edges of the spans, and of any padding, in the flattened rows. `_offsets`
+    tells where each span starts in its sequence. Like `__key__` and `__index__`, it has an entry for each span.
+    """
+    rows, block, number, start, stop, _ = task
+    spans, member = block.spans, rows.member(pack.member)
+    assert spans.counts is not None and spans.starts is not None and spans.stops is not None
+    layout = member.derive(gathered.layout_of, 0)
+    if layout is None:
+        raise StageError(
+            "this array and its neighbours are not plain .npy arrays of one dtype that differ only in length",
+            "Write them with one dtype, in C order.",
+            *rows.origin(gathered.first_unlike(member), pack.member),
+        )
+    counts = spans.counts[block.unit_bounds[number] : block.unit_bounds[number + 1]]
+    shape, offsets = (len(counts), pack.length), spans.starts[start:stop].copy()
+    sizes = spans.stops[start:stop] - offsets
+    segments, positions = allocate(shape, sizes.dtype), allocate(shape, sizes.dtype)
+    room, boundaries = _label(counts, sizes, segments, positions)
+    reads = layout.reads[start:stop].copy()
+    reads[:, SKIP] += offsets * layout.step
+    reads[:, RUN] = sizes * layout.step
+    values = allocate((*shape, *layout.after), layout.dtype)
+    rows.read(member, reads, 1, room * layout.step, values.ravel().view(np.uint8))
+    extras = {"segments": segments, "positions": positions, "boundaries": boundaries, "offsets": offsets}
+    return {
+        "__key__": rows.keys(start, stop),
+        "__index__": spans.positions[start:stop].copy(),
+        pack.member: values,
+        **{f"{pack.member}_{name}": value for name, value in extras.items()},
+    }
+
+
+@kernel
+def _label(counts: Ints, sizes: Ints, segments: Ints, positions: Ints) -> tuple[Ints, Array]:
+    """Fill in the segments and positions. Return each span's size with the padding after it, and the boundaries."""
+    length = segments.shape[1]
+    room, boundaries = sizes.copy(), np.zeros(len(sizes) + len(counts) + 1, np.int32)
+    span = edges = 0
+    for row in range(len(counts)):
+        at = 0
+        for segment in range(1, counts[row] + 2):
+            real = segment <= counts[row]
+            size = sizes[span] if real else length - at
+            segments[row, at : at + size] = segment if real else 0
+            places = positions[row, at : at + size]
+            for i in range(size):
+                places[i] = i
+            at += size
+            if real:
+                span += 1
+            else:
+                room[span - 1] += size
+            if size:
+                edges += 1
+                boundaries[edges] = row * length + at
+    return room, boundaries[: edges + 1]

@@ -1,0 +1,84 @@
+"""The plan of one epoch, on the ranks that run it now, after any stretches that ran on other numbers of ranks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardline.errors import StateError, UsageError
+from shardline.pipelines.plans.deal import Deal, Rest, ranges
+from shardline.pipelines.plans.order import Window
+from shardline.pipelines.plans.population import Population
+from shardline.pipelines.plans.units import Batching, Setting, Spans
+from shardline.shards import chance
+from shardline.shards.native import Array, Ints
+
+History = tuple[tuple[int, int], ...]
+"""The stretches of an epoch so far: a number of ranks, and the steps that each of them took."""
+
+# The first block is one batch, so that it comes soon. Later ones grow, in spans, to share the cost of planning.
+_SECOND_BLOCK = 1 << 11
+_LARGEST_BLOCK = 1 << 15
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """Some consecutive batches of one rank. Batch i has the spans from `bounds[i]` to `bounds[i + 1]`, and the
+    units from `unit_bounds[i]` on. It is a filler unless `real[i]`. Each span has a seed for its augmentation."""
+
+    spans: Spans
+    bounds: list[int]
+    unit_bounds: list[int]
+    real: Array
+    seeds: Ints
+
+
+class Epoch:
+    """`steps` counts the whole epoch, the `done` ones included. All ranks work out the same on their own."""
+
+    def __init__(
+        self, population: Population, batching: Batching, epoch: int, window: Window, history: History, world: int
+    ) -> None:
+        if not len(population):
+            raise UsageError("the dataset has no samples", "Check the source, and any where() or take().")
+        self._setting = Setting(population, epoch, window, history[0][0] if history else world)
+        self._units = batching.units(self._setting)
+        self._rests: list[Rest] = []
+        self.done = sum(steps for _, steps in history)
+        stretches = history if history and history[-1][0] == world else (*history, (world, 0))
+        counts = self._units.counts
+        for number, (ranks, steps) in enumerate(stretches):
+            key = None if population.seed is None else population.key("steps", epoch, number)
+            self._deal = Deal(self._units.rule, counts, ranks, key)
+            if steps > self._deal.steps:
+                raise StateError("the state counts more steps than its epoch has", "Load a state that was not edited.")
+            if number < len(stretches) - 1:
+                self._rests.append(self._deal.rest(steps))
+                counts = self._rests[-1].counts
+        self._earlier = self.done - stretches[-1][1]
+        self.steps, self.has_fillers = self._earlier + self._deal.steps, self._deal.has_fillers
+        if not self.steps:
+            cause = f"there is too little data ({counts.sum()}) for one full batch on each of {world} ranks"
+            raise UsageError(cause, "Use smaller batches, or drop_last=False.")
+
+    def blocks(self, rank: int, steps: range) -> Iterator[Block]:
+        """Plan `steps` of one rank, a few at a time."""
+        steps = range(steps.start - self._earlier, steps.stop - self._earlier, steps.step)
+        count, target = 1, _SECOND_BLOCK
+        while steps:
+            block = self._block(rank, steps[:count])
+            yield block
+            steps, count = steps[count:], max(count * target // block.bounds[-1], 1)
+            target = min(4 * target, _LARGEST_BLOCK)
+
+    def _block(self, rank: int, steps: range) -> Block:
+        positions, sizes, real = self._deal.batches(rank, steps)
+        for rest in reversed(self._rests):
+            positions = rest.earlier(positions)
+        spans = self._units.spans(positions)
+        seeds = chance.draws(self._setting.key("augmentation"), positions)
+        bounds = unit_bounds = np.concatenate([[0], np.cumsum(sizes)])
+        if spans.counts is not None:
+            bounds = np.concatenate([[0], np.cumsum(spans.counts)])[unit_bounds]
+            seeds = chance.draws(0, ranges(seeds >> 1, spans.counts))
+        return Block(spans, bounds.tolist(), unit_bounds.tolist(), real, seeds)

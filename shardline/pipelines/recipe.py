@@ -1,0 +1,98 @@
+"""What is done to each batch, as plain settings."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from shardline.codecs.image import Image
+from shardline.collators.padding import Pad
+from shardline.errors import UsageError
+from shardline.shards.catalog import Wanted
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    """A field that is decoded from `member`, which may list alternatives as in `"txt;text"`.
+
+    `decoder` is None to go by the extension, one of `int`, `float`, `str` and `bytes`, an `Image`, or a function of
+    the member's bytes.
+    """
+
+    decoder: Any = None
+    member: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    """A field that comes from the index's column `name` (by default the field's own name), and reads no member."""
+
+    name: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    """A function of the caller's, for the stage `stage`. `processes` is None where the loader decides."""
+
+    stage: str
+    call: Callable[..., Any]
+    takes_rng: bool
+    processes: bool | None
+
+    @classmethod
+    def of(cls, stage: str, call: Callable[..., Any], processes: bool | None) -> "Function":
+        if not callable(call):
+            raise UsageError(f"{stage}() was given {call!r:.60}", "Give a function.")
+        try:
+            takes_rng = "rng" in inspect.signature(call).parameters
+        except ValueError:  # Some built-in functions have no signature.
+            takes_rng = False
+        return cls(stage, call, takes_rng, processes)
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """The stages in the order in which they run. With no `fields`, every member is read, and decoded if `decodes`.
+    With `pads` but no `padded`, every sequence is padded. `finish` holds batch functions and tuples of names."""
+
+    decodes: bool = False
+    fields: Mapping[str, Field | Column] | None = None
+    maps: tuple[Function, ...] = ()
+    pads: bool = False
+    padded: Mapping[str, Pad] | None = None
+    collate: Function | None = None
+    finish: tuple[Function | tuple[str, ...], ...] = ()
+
+    @property
+    def by_sample(self) -> bool:
+        """Whether the caller's code sees single samples, so that each must be a value of its own."""
+        return bool(self.maps or self.collate)
+
+    @property
+    def chains(self) -> list[tuple[Function, ...]]:
+        """The caller's functions, in the groups that run together."""
+        singles = [(step,) for step in (self.collate, *self.finish) if isinstance(step, Function)]
+        return [self.maps, *singles] if self.maps else singles
+
+    @property
+    def wanted(self) -> Wanted:
+        if self.fields is None:
+            return Wanted(members=None)
+        columns = (field.name for field in self.fields.values() if isinstance(field, Column))
+        members = (field.member for field in self.fields.values() if isinstance(field, Field))
+        alternatives = (name for member in filter(None, members) for name in (member, *member.split(";")))
+        return Wanted(frozenset(filter(None, columns)), frozenset(alternatives))
+
+
+def field_of(name: str, given: Any) -> Field | Column:
+    """Return a field with its member or column filled in, from any form that `decode` takes."""
+    if not isinstance(name, str) or not name or name in ("__key__", "__index__", "__valid__"):
+        raise UsageError(f"decode() was given the field name {name!r}", "Name a member, such as 'jpg'.")
+    if isinstance(given, Column):
+        return Column(given.name or name)
+    field = given if isinstance(given, Field) else Field(given)
+    if field.decoder is Image or not (field.decoder is None or callable(field.decoder)):
+        remedy = "Give None, int, float, str, bytes, sl.Image(...), sl.Field(...), sl.Column() or a function of bytes."
+        raise UsageError(f"the decoder of {name!r} is {field.decoder!r:.60}", remedy)
+    own = field.decoder.member if isinstance(field.decoder, Image) else None
+    return Field(field.decoder, (field.member or own or name).lower())

@@ -1,0 +1,78 @@
+"""One run over some steps of an epoch, with the threads that it needs and no longer."""
+
+import itertools
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from shardline.pipelines.building import Spread, Workshop
+from shardline.pipelines.delivery import Delivery
+from shardline.pipelines.functions import Functions
+from shardline.pipelines.making import Made, Maker
+from shardline.pipelines.plans.epoch import Epoch
+from shardline.pipelines.plans.packed import Pack
+from shardline.pipelines.plans.selection import Selection
+from shardline.pipelines.prefetching import Prefetcher, one_ahead
+from shardline.pipelines.recipe import Recipe
+from shardline.pipelines.tasks import Task
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    depth: int | None
+    workers: int
+    device: Any
+    to: str
+    skip: bool
+    memory: int
+
+
+class Runner:
+    """What a loader keeps from one run to the next (memory and processes), and the threads of the current run."""
+
+    def __init__(self, selection: Selection, pack: Pack | None, recipe: Recipe, options: Options) -> None:
+        self._selection, self._pack, self._recipe, self._options = selection, pack, recipe, options
+        self.delivery = Delivery(recipe, options.to, options.device)
+        self._functions = Functions(recipe.chains)
+        self._buffers = self.delivery.buffers(spare=64)
+        self._pool: ThreadPoolExecutor | None = None
+        self._prefetcher: Prefetcher[Task, Made] | None = None
+
+    def run(self, plan: Epoch, rank: int, steps: range, inline: bool) -> Iterator[Made]:
+        """Make the batches of `steps`. The caller ends the run with `stop`."""
+        options = self._options
+
+        def maker(spread: Spread | None) -> Maker:
+            workers = options.workers if spread else 1
+            shop = Workshop(self.delivery.recipe, self._functions, self._buffers, options.skip, workers, spread)
+            return Maker(shop, self._selection, self._pack, self.delivery, plan.has_fillers or options.skip)
+
+        own = maker(None)
+        lists = map(own.tasks, plan.blocks(rank, steps))
+        if inline or not options.workers:
+            yield from map(own, itertools.chain.from_iterable(lists))
+            return
+        first = list(map(own, next(lists, []))) if self._functions.undecided else []
+        self._functions.start(options.workers)
+        self._pool = ThreadPoolExecutor(options.workers, "shardline-worker")
+        threaded = maker(self._pool.map)
+        tasks = one_ahead(lists, self._pool)
+        self._prefetcher = Prefetcher(tasks, threaded, threaded.cost, options.workers, options.depth, options.memory)
+        yield from itertools.chain(first, self._prefetcher)
+
+    def stop(self, finished: bool = False) -> None:
+        """End the run's threads. After a run that `finished`, memory and processes stay for the next."""
+        prefetcher, pool, self._prefetcher, self._pool = self._prefetcher, self._pool, None, None
+        if prefetcher and pool:
+            prefetcher.stop()
+            pool.shutdown(wait=False, cancel_futures=True)
+            if not finished:
+                self._functions.close()
+            prefetcher.join()
+            pool.shutdown()
+
+    def close(self) -> None:
+        self.stop()
+        self._functions.close()
+        self._buffers.release()

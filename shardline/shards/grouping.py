@@ -1,0 +1,81 @@
+"""From the files of a tar to its samples."""
+
+import posixpath
+
+import numpy as np
+import pyarrow as pa
+
+from shardline.errors import ShardError
+from shardline.shards.native import Ints
+from shardline.shards.tar_headers import HARD_LINK
+
+_LONGEST_CHAIN = 40
+
+
+def group(keys: pa.Array, members: Ints, names: list[str], shard: str) -> tuple[pa.Array, Ints]:
+    """Return the samples' keys and each file's sample. `members` are positions in `names`.
+
+    Consecutive files with one key are one sample. When a key comes back later, its files join the key's last sample
+    if that repeats no member, and start a new one otherwise.
+    """
+    codes = keys.dictionary_encode().indices.to_numpy()
+    opens = np.diff(codes, prepend=-1) != 0
+    runs, firsts = np.cumsum(opens) - 1, np.flatnonzero(opens)
+    pairs = np.sort(runs * len(names) + members)
+    for pair in pairs[1:][np.diff(pairs) == 0][:1].tolist():
+        run, member = divmod(pair, len(names))
+        raise ShardError(
+            "the member occurs twice in a row under one key, so two samples cannot be told apart",
+            "Pack the files again with `shardline pack folder`, which gives each sample a key of its own.",
+            shard,
+            keys[firsts[run]].as_py(),
+            names[member],
+        )
+    if len(firsts) == codes.max(initial=-1) + 1:
+        return keys.take(firsts), runs
+
+    latest: dict[int, tuple[int, set[int]]] = {}
+    samples: list[int] = []
+    openers: list[int] = []
+    listed = members.tolist()
+    for first, stop in zip(firsts.tolist(), [*firsts[1:].tolist(), len(codes)], strict=True):
+        code, new = int(codes[first]), listed[first:stop]
+        if code not in latest or not latest[code][1].isdisjoint(new):
+            latest[code] = len(openers), set()
+            openers.append(first)
+        latest[code][1].update(new)
+        samples.append(latest[code][0])
+    return keys.take(openers), np.array(samples)[runs]
+
+
+def follow_links(keys: list[str], members: list[str], targets: list[str], types: Ints, shard: str) -> Ints:
+    """Return, for each file or link, the file of this shard that holds its bytes. Links never leave the shard."""
+    names = [posixpath.normpath(key + member) for key, member in zip(keys, members, strict=True)]
+    final = {name: at for at, name in enumerate(names)}
+    earlier: dict[str, int] = {}
+    steps: list[int | None] = []
+    for at, (name, target, kind) in enumerate(zip(names, targets, types.tolist(), strict=True)):
+        if kind == HARD_LINK:
+            steps.append(earlier.get(posixpath.normpath(target)))
+        else:
+            steps.append(final.get(posixpath.normpath(posixpath.join(posixpath.dirname(name), target))) if kind else at)
+        earlier[name] = at
+
+    holders = np.arange(len(names))
+    for link in np.flatnonzero(types).tolist():
+        holder: int | None = link
+        for _ in range(_LONGEST_CHAIN):
+            if holder is None or not types[holder]:
+                break
+            holder = steps[holder]
+        if holder is not None and not types[holder]:
+            holders[link] = holder
+        elif members[link]:
+            raise ShardError(
+                f"this is a link to {targets[link]!r}, which is no file of the shard",
+                "Make the tar with --dereference, so that it holds the file itself.",
+                shard,
+                keys[link],
+                members[link][1:].lower(),
+            )
+    return holders

@@ -1,0 +1,65 @@
+"""What kernels need beyond numba's Python: C library calls and unaligned loads. Addresses are int64."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Ints = NDArray[np.int64]
+Bytes = NDArray[np.uint8]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile `function` on first use, to run without the GIL, and keep the machine code on disk."""
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    try:
+        compiled.enable_caching()
+    except RuntimeError:  # Neither the package's folder nor the user's cache folder can be written.
+        return compiled
+    return compiled
+
+
+pread = types.ExternalFunction("pread", types.int64(types.int32, types.int64, types.int64, types.int64))
+open_file = types.ExternalFunction("open", types.int32(types.int64, types.int32))
+close_file = types.ExternalFunction("close", types.int32(types.int32))
+
+
+@intrinsic
+def copy(context: Any, target: Any, source: Any, size: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        target, source = (builder.inttoptr(address, cgutils.voidptr_t) for address in arguments[:2])
+        cgutils.raw_memcpy(builder, target, source, arguments[2], 1)
+
+    return types.void(types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def clear(context: Any, target: Any, size: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        cgutils.memset(builder, builder.inttoptr(arguments[0], cgutils.voidptr_t), arguments[1], 0)
+
+    return types.void(types.int64, types.int64), generate
+
+
+def _loader(bits: int) -> Any:
+    @intrinsic
+    def load(context: Any, address: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            value = builder.load(builder.inttoptr(arguments[0], ir.IntType(bits).as_pointer()), align=1)
+            return builder.zext(value, ir.IntType(64)) if bits < 64 else value
+
+        return types.uint64(types.int64), generate
+
+    return load
+
+
+load8, load32, load64 = _loader(8), _loader(32), _loader(64)

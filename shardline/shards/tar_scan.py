@@ -1,0 +1,117 @@
+"""Read a tar stream from front to back, in stretches, and refuse one that is cut or corrupt."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from shardline.errors import ShardError
+from shardline.shards import tar_headers as headers
+from shardline.shards.native import Ints
+from shardline.shards.tar_headers import BLOCK, SIZE, START, TYPE
+
+STRETCH = 4 << 20
+_AGAIN = "Copy or download the shard again."
+_FAULTS = {
+    headers.BAD_HEADER: ("the tar header at byte {} is corrupt", _AGAIN),
+    headers.LONE_ZERO_BLOCK: ("the tar header at byte {} is zeroed", _AGAIN),
+    headers.SPARSE: ("the member at byte {} is sparse or continued", "Make the tar without --sparse or -M."),
+    headers.HEADER_TOO_LONG: ("the extended tar header at byte {} is over 1 MiB", _AGAIN),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    """Some consecutive files and links of a tar. Keys, members and targets are as `tar_headers.walk` gives them."""
+
+    keys: pa.Array
+    members: pa.Array
+    targets: pa.Array
+    types: Ints
+    offsets: Ints
+    sizes: Ints
+    checksums: list[int]
+    heads: list[memoryview]
+    """The files' bytes, or the first megabytes of a large one. The next stretch overwrites them."""
+
+
+class TarScan:
+    """The stretches of a tar stream. Once they are read, `size` and `checksum` describe the whole stream."""
+
+    def __init__(self, stream: io.BufferedIOBase, shard: str) -> None:
+        self._stream, self._shard = stream, shard
+        self.size = 0
+        self.checksum = xxhash.xxh64()
+
+    def __iter__(self) -> Iterator[Stretch]:
+        data, text = np.empty(STRETCH, np.uint8), np.empty(STRETCH, np.uint8)
+        entries, cuts = np.empty((STRETCH // BLOCK, 3), np.int64), np.empty(3 * STRETCH // BLOCK + 1, np.int32)
+        view = data.data
+        held = zeros = 0
+        last: tuple[str | None, str | None] = None, None
+        while True:
+            held += self._read(view[held:])
+            base = self.size - held
+            status, resume, count, zeros = headers.walk(data[:held], zeros, entries, text, cuts)
+            if status == headers.BAD_HEADER and base + resume == 0:
+                raise ShardError("this is not a tar file", "Name only tar shards in the source.", self._shard)
+            starts, sizes = entries[:count, START], entries[:count, SIZE].copy()
+            strings = _strings(text[: cuts[3 * count]].tobytes(), cuts[: 3 * count + 1].copy())
+            keys, members, targets = (strings.take(np.arange(part, 3 * count, 3)) for part in range(3))
+            if count:
+                last = keys[-1].as_py(), members[-1].as_py()[1:].lower()
+            if status != headers.MORE:
+                cause, remedy = _FAULTS[status]
+                after = "" if last[0] is None else f", after the key {last[0]!r}"
+                raise ShardError(cause.format(base + resume) + after, remedy, self._shard)
+            heads = [view[a:b] for a, b in zip(starts.tolist(), np.minimum(starts + sizes, held).tolist(), strict=True)]
+            checksums = list(map(xxhash.xxh64_intdigest, heads))
+            if resume > held:
+                unread = int(sizes[0]) - len(heads[0]) if count else 0
+                checksums = [self._finish(heads[0] if count else b"", unread, resume - held, last)][:count]
+            if count:
+                yield Stretch(
+                    keys, members, targets, entries[:count, TYPE].copy(), base + starts, sizes, checksums, heads
+                )
+            if resume == 0:
+                break
+            held = max(held - resume, 0)
+            data[:held] = data[resume : resume + held]
+        if self.size < BLOCK:
+            raise ShardError(f"this is not a tar file: it has {self.size} bytes", _AGAIN, self._shard)
+        if not zeros or data[:held].any():
+            raise self._cut(last, "after")
+
+    def _read(self, into: memoryview) -> int:
+        done = 0
+        while done < len(into) and (count := self._stream.readinto(into[done:])):
+            done += count
+        self.checksum.update(into[:done])
+        self.size += done
+        return done
+
+    def _finish(self, head: memoryview | bytes, unread: int, rest: int, name: tuple[str | None, str | None]) -> int:
+        """Pass the `rest` of a large file, `unread` bytes of which are content, and return its checksum."""
+        checksum, piece = xxhash.xxh64(head), memoryview(bytearray(min(rest, STRETCH)))
+        while rest:
+            count = self._read(piece[:rest])
+            if not count:
+                raise self._cut(name, "inside")
+            checksum.update(piece[: min(count, unread)])
+            rest, unread = rest - count, max(unread - count, 0)
+        return checksum.intdigest()
+
+    def _cut(self, name: tuple[str | None, str | None], place: str) -> ShardError:
+        where = "" if name[0] is None else f", {place} this member"
+        return ShardError(f"the tar is cut at byte {self.size}{where}", _AGAIN, self._shard, *name)
+
+
+def _strings(text: bytes, cuts: np.typing.NDArray[np.int32]) -> pa.Array:
+    raw = pa.Array.from_buffers(pa.binary(), len(cuts) - 1, [None, pa.py_buffer(cuts), pa.py_buffer(text)])
+    try:
+        return raw.cast(pa.string())
+    except pa.ArrowInvalid:  # Tar names are bytes, and the index holds only UTF-8.
+        return pa.array([name.decode(errors="backslashreplace") for name in raw.to_pylist()], pa.string())

@@ -1,0 +1,1 @@
+"""Where bytes live: source patterns, files, compression and the cache."""

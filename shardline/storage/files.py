@@ -1,0 +1,118 @@
+"""Local files: errors that name them, writes that are all or nothing, locks and decompression."""
+
+import bz2
+import contextlib
+import fcntl
+import io
+import lzma
+import os
+import re
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
+
+from isal import igzip, isal_zlib
+
+from shardline.errors import ShardError, SourceError, UsageError, WriteError
+
+Signature = tuple[int, int, int]
+
+_OPENERS: dict[bytes, Callable[..., Any]] = {
+    rb"\x1f\x8b\x08": igzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+}
+
+
+@contextlib.contextmanager
+def reading(path: str) -> Iterator[None]:
+    """Report a failure to read or decompress `path`."""
+    try:
+        yield
+    except (OSError, EOFError, lzma.LZMAError, isal_zlib.error) as cause:
+        if isinstance(cause, OSError) and cause.errno:
+            remedy = "Check that it is there and that you may read it."
+            raise SourceError(f"cannot be read ({cause.strerror})", remedy, path) from cause
+        raise ShardError(f"the compressed data is cut or corrupt ({cause})", "Copy it again.", path) from cause
+
+
+@contextlib.contextmanager
+def writing(path: str) -> Iterator[None]:
+    """Report a failure to write to `path`."""
+    try:
+        yield
+    except OSError as cause:
+        raise WriteError(
+            f"cannot write to {path!r} ({cause.strerror or cause})", "Check the path, its permissions and free space."
+        ) from cause
+
+
+def signature(path: str) -> Signature:
+    """Return what changes when the file is written to or replaced."""
+    with reading(path):
+        status = os.stat(path)
+    return status.st_size, status.st_mtime_ns, status.st_ino
+
+
+def read(path: str) -> bytes:
+    with reading(path), open(path, "rb") as file:
+        return file.read()
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[BinaryIO]:
+    """Write a file that appears under `path` whole, or not at all."""
+    folder = os.path.dirname(path)
+    temporary = os.path.join(folder, f".{uuid.uuid4().hex}.part")
+    try:
+        with writing(path):
+            os.makedirs(folder, exist_ok=True)
+            with open(temporary, "wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(temporary, path)
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+
+
+def write(path: str, data: bytes) -> None:
+    with replacing(path) as file:
+        file.write(data)
+
+
+def lock(path: str, taken: Exception | None = None) -> BinaryIO:
+    """Lock until the returned file is closed or the process dies. Wait for another holder, or raise `taken`."""
+    while True:
+        with writing(path):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            file = open(path, "ab")  # noqa: SIM115
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if taken else 0))
+            except BlockingIOError as cause:
+                file.close()
+                raise taken or cause from None
+        # The last holder may have removed the file, and a lock on a removed file excludes nobody.
+        if os.fstat(file.fileno()).st_nlink:
+            return file
+        file.close()
+
+
+@contextlib.contextmanager
+def unpacked(path: str) -> Iterator[tuple[io.BufferedIOBase, bool]]:
+    """Open a file and tell whether it is compressed. Content decides, since real shards are often misnamed."""
+    with reading(path), open(path, "rb") as file:
+        head = file.peek(10)
+        opener = next((opener for magic, opener in _OPENERS.items() if re.match(magic, head)), None)
+        with opener(file) if opener else file as stream:
+            yield stream, opener is not None
+
+
+def byte_count(name: str, size: int | str) -> int:
+    """Read a size such as 256MB (powers of 1,000), 1.5GiB (powers of 1,024) or a number of bytes."""
+    match = re.fullmatch(r"\s*(\d+\.?\d*(?:e\+?\d+)?)\s*(?:([kmgt])(i?))?b?\s*", str(size).lower())
+    count = match and int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+    if not count:
+        raise UsageError(f"{name} is {size!r}", "Give a number of bytes, or a size such as '256MB' or '1GiB'.")
+    return count

@@ -1,0 +1,1 @@
+"""Writers of shards and indexes."""

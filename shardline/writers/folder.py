@@ -1,0 +1,188 @@
+"""Pack a folder of files: class folders, or files that share a stem."""
+
+import collections
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import xxhash
+
+from shardline.codecs import pictures
+from shardline.errors import SourceError, UsageError
+from shardline.shards import manifest
+from shardline.shards.tar_write import stored_size
+from shardline.storage import files, sources
+from shardline.writers.indexing import Progress
+from shardline.writers.packing import Item, pack_items
+from shardline.writers.writer import SHARD_SIZE
+
+_LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
+_MEDIA = {*pictures.FORMATS, *"heic npy npz ten wav flac mp3 ogg opus m4a mp4 avi mov webm mkv".split()}  # noqa: SIM905
+_JPEG = re.compile(r"(?<![^.])(jpeg|jpe|jfif)$")
+
+
+class _File(NamedTuple):
+    path: str
+    """Below the source folder."""
+    member: str
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
+class Packed:
+    """What `pack_folder` wrote, and the files that it left out because they belong to no sample."""
+
+    samples: int
+    shards: int
+    bytes: int
+    classes: list[str]
+    left_out: list[str]
+
+
+def pack_folder(
+    source: sources.Location,
+    out: sources.Location,
+    *,
+    classes: bool | None = None,
+    shuffle: bool | None = None,
+    seed: int = 0,
+    suffixes: Sequence[str] = (),
+    keep_all: bool = False,
+    shard_size: int | str = SHARD_SIZE,
+    overwrite: bool = False,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> Packed:
+    """Pack the files below `source`, bytes unchanged. Files that differ only in their extension are one sample.
+
+    With `classes`, the first folder of a path is its class, stored as the member `cls`, and the samples are shuffled.
+    By default that holds where all samples lie in subfolders and none has a `cls` file. `suffixes` are extensions
+    of several parts, such as `seg.png`. Where most samples are media, stray other files are left out and reported,
+    unless `keep_all`. The column `path` holds each sample's original path.
+    """
+    root = os.path.abspath(sources.local_path(source))
+    if not os.path.isdir(root):
+        raise SourceError(f"{root!r} is not a folder", "Name the folder that holds the files.")
+    target = os.path.realpath(sources.local_path(out))
+    if target == os.path.realpath(root):
+        raise UsageError("the source and the output are one folder", "Choose another folder for the shards.")
+    endings = sorted({"." + suffix.lower().lstrip(".") for suffix in suffixes}, key=len, reverse=True)
+    stems: dict[str, list[_File]] = collections.defaultdict(list)
+    for path, size in _walk(root, "", (os.path.realpath(root),), target):
+        stem, member = _split(path, endings)
+        stems[stem].append(_File(path, member, size))
+    _adopt_sidecars(stems)
+    strays = set() if keep_all else _strays(stems)
+    left_out = [file.path for stem in sorted(strays) for file in stems.pop(stem)]
+    if not stems:
+        raise SourceError(f"{root!r} holds no files to pack", "Check the path. Hidden files do not count.")
+
+    loose = next((group[0].path for stem, group in stems.items() if "/" not in stem), None)
+    labelled = next((file.path for group in stems.values() for file in group if file.member == "cls"), None)
+    if classes and (loose or labelled):
+        cause = f"{loose!r} is in no class folder" if loose else f"{labelled!r} holds a class already"
+        raise UsageError(cause, "Move it away, or pack without classes.")
+    classes = not (loose or labelled) if classes is None else classes
+    names = sorted({stem.partition("/")[0] for stem in stems}) if classes else []
+    labels = {name: b"%d" % number for number, name in enumerate(names)}
+
+    items = []
+    for stem, group in stems.items():
+        for number, sample in enumerate(_samples(group, classes)):
+            members: dict[str, bytes | str] = {file.member: f"{root}/{file.path}" for file in sample}
+            size = sum(stored_size(file.size) for file in sample)
+            if classes:
+                members["cls"] = labels[stem.partition("/")[0]]
+                size += stored_size(len(members["cls"]))
+            key = _escape(stem) + (f"%~{number + 1}" if number else "")
+            items.append(
+                Item(key, members, size, {"path": os.fsencode(sample[0].path).decode(errors="backslashreplace")})
+            )
+    if classes if shuffle is None else shuffle:
+        items.sort(key=lambda item: xxhash.xxh3_64_intdigest(f"{seed} {item.key}".encode()))
+    metadata = {"classes": [os.fsencode(name).decode(errors="backslashreplace") for name in names]} if classes else {}
+    entries = pack_items(
+        items, out, metadata=metadata, shard_size=shard_size, overwrite=overwrite, workers=workers, progress=progress
+    )
+    return Packed(len(items), len(entries), sum(entry.bytes for entry in entries), names, left_out)
+
+
+def _walk(root: str, prefix: str, above: tuple[str, ...], target: str) -> Iterator[tuple[str, int]]:
+    """Yield the path and size of each visible file, in a fixed order. Links are followed, but not in circles."""
+    folder = os.path.join(root, prefix)
+    with files.reading(folder):
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    for entry in entries:
+        if entry.name.startswith(".") or entry.name.lower() in _LITTER:
+            continue
+        if entry.is_dir():
+            real = os.path.realpath(entry.path)
+            if real != target and real not in above and not os.path.exists(os.path.join(real, manifest.NAME)):
+                yield from _walk(root, f"{prefix}{entry.name}/", (*above, real), target)
+        elif entry.is_file():
+            yield prefix + entry.name, entry.stat().st_size
+        elif not os.path.exists(entry.path):
+            raise SourceError(f"{entry.path!r} is a link to nothing", "Mend it or remove it.")
+
+
+def _split(path: str, endings: list[str]) -> tuple[str, str]:
+    """Return a path's stem, and the member that its extension names."""
+    name = path[path.rfind("/") + 1 :]
+    ending = next((name[-len(ending) :] for ending in endings if name.lower().endswith(ending)), None)
+    if ending is None:
+        match = re.search(r"(\.[A-Za-z]\w*)?\.gz$|\.[A-Za-z0-9]*[A-Za-z][A-Za-z0-9]*$", name, re.IGNORECASE | re.ASCII)
+        ending = match[0] if match else ""
+    return path[: len(path) - len(ending)], _JPEG.sub("jpg", ending[1:].lower()) or "bin"
+
+
+def _is_media(file: _File) -> bool:
+    return file.member.removesuffix(".gz").rpartition(".")[2] in _MEDIA
+
+
+def _adopt_sidecars(stems: dict[str, list[_File]]) -> None:
+    """Move files such as `a.jpg.json` to the sample of the file that they are named after."""
+    for group in list(stems.values()):
+        for file in filter(_is_media, group[:]):
+            sidecars, taken = stems.get(file.path), {other.member for other in group}
+            if sidecars and not any(_is_media(other) or other.member in taken for other in sidecars):
+                group += stems.pop(file.path)
+
+
+def _strays(stems: dict[str, list[_File]]) -> set[str]:
+    """Return the stems that are no samples: notes and lists among media, or beside folders of something else."""
+    plain = {stem for stem, group in stems.items() if not any(map(_is_media, group))}
+    inner = collections.Counter(file.member for stem, group in stems.items() if "/" in stem for file in group)
+    kinds = collections.Counter(stems[stem][0].member for stem in plain)
+    strays = set()
+    for stem in plain:
+        members = [file.member for file in stems[stem]]
+        rare = 2 * len(plain) <= len(stems) and (kinds[members[0]] < 3 or members[0] != "bin")
+        beside = inner and "/" not in stem and not any(inner[member] for member in members)
+        notes = re.fullmatch("readme|licen[cs]e|copying", stem, re.IGNORECASE)
+        if rare or notes or (beside and kinds[members[0]] < inner.total()):
+            strays.add(stem)
+    return strays
+
+
+def _samples(group: list[_File], classes: bool) -> list[list[_File]]:
+    """Divide the files of one stem into samples, each with its media file first.
+
+    Two files that would be the same member are two samples. So are two images in a class folder, unless one has a
+    suffix of its own. The stem's other files go with each.
+    """
+    if len(group) == 1:
+        return [group]
+    group.sort(key=lambda file: (not _is_media(file), "." in file.member))
+    slots: dict[str, list[_File]] = collections.defaultdict(list)
+    for file in group:
+        slots["" if classes and file.member in pictures.FORMATS else file.member].append(file)
+    count = max(map(len, slots.values()))
+    return [[slot[min(number, len(slot) - 1)] for slot in slots.values()] for number in range(count)]
+
+
+def _escape(stem: str) -> str:
+    """Make a key of a stem, with no two stems giving one key. `urllib.parse.unquote` undoes it."""
+    pattern = r"%|\.(?=[^/]*$)|[\udc80-\udcff]|^_(?=_[^/]*__/)"
+    return re.sub(pattern, lambda match: f"%{os.fsencode(match[0])[0]:02X}", stem)
