@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from shardline.shards.native import Array
+from shardline.shards.native import Array, Bytes, Ints
 
 Buffer = bytes | memoryview
 
@@ -39,6 +39,12 @@ def _parse(header: bytes) -> _Header | None:
     shape = tuple(map(int, shape))
     columns = shape[0] if shape else None, shape[-1] if len(shape) > 1 else None, shape, dtype.str if plain else None
     return _Header(len(header) + math.prod(shape) * dtype.itemsize, columns)
+
+
+def header_sizes(data: Bytes, starts: Ints) -> Ints:
+    """Return how long the headers of the `.npy` files at `starts` are."""
+    version, low, high = (data.take(starts + at, mode="clip").astype(np.int64) for at in (6, 8, 9))
+    return 8 + 2 * version + low + (high << 8)
 
 
 def describe(head: Buffer, size: int) -> tuple[Any, ...] | None:

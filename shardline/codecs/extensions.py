@@ -18,22 +18,25 @@ from isal import igzip
 from shardline.codecs import arrays, pictures
 from shardline.codecs.arrays import Buffer
 from shardline.errors import UsageError
+from shardline.shards.native import Bytes, Ints
 
 Decoder = Callable[[Buffer], Any]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Codec:
     """How a value becomes bytes and back, and what the index records of it.
 
     `describe` takes the member's first bytes and its size, and returns a value for each of `columns` (suffixes of
-    the member's name), or None if the bytes are not of this kind.
+    the member's name), or None if the bytes are not of this kind. If it needs only a short header that many
+    files share, `header_sizes` gives its size for the files at some offsets of a buffer.
     """
 
     encode: Callable[[Any], bytes] | None = None
     decode: Decoder = bytes
     describe: Callable[[Buffer, int], tuple[Any, ...] | None] | None = None
     columns: tuple[str, ...] = ()
+    header_sizes: Callable[[Bytes, Ints], Any] | None = None
 
 
 def decode_text(data: Buffer) -> str:
@@ -49,16 +52,11 @@ def decode_float(data: Buffer) -> float:
 
 
 def _describe_int(head: Buffer, size: int) -> tuple[int] | None:
-    return _small_int(bytes(head)) if size <= 64 else None
-
-
-@functools.lru_cache(maxsize=1 << 16)
-def _small_int(data: bytes) -> tuple[int] | None:
     try:
-        value = decode_int(data)
+        value = decode_int(head)
     except ValueError:
         return None
-    return (value,) if value.bit_length() < 64 else None
+    return (value,) if len(head) == size and value.bit_length() < 64 else None
 
 
 def _encode_int(value: Any) -> bytes:
@@ -87,8 +85,8 @@ def extra(module: str) -> ModuleType:
         raise UsageError(f"this needs {module}, which is not installed", f"Run `pip install {module}`.") from cause
 
 
-INTEGER = Codec(_encode_int, decode_int, _describe_int, ("",))
-NPY = Codec(arrays.encode_npy, arrays.decode_npy, arrays.describe, arrays.COLUMNS)
+INTEGER = Codec(_encode_int, decode_int, _describe_int, ("",), lambda data, starts: 64)
+NPY = Codec(arrays.encode_npy, arrays.decode_npy, arrays.describe, arrays.COLUMNS, arrays.header_sizes)
 BYTES = Codec()
 
 # Pickles can be written, but have no decoder: reading one runs code, so the caller must ask for it by name.
@@ -133,15 +131,16 @@ def unzipping(member: str, decode: Decoder) -> Decoder:
     return (lambda data: decode(igzip.decompress(data))) if member.endswith(".gz") else decode
 
 
-def encode(member: str, value: Any) -> bytes:
-    """Encode a value. Bytes pass through untouched, and text is UTF-8, whatever the extension."""
-    if isinstance(value, bytes | bytearray | memoryview):
-        return bytes(value)
+def encoder_for(member: str, kind: type) -> Callable[[Any], bytes]:
+    """Return what encodes a value of type `kind`. Bytes pass through and text is UTF-8, whatever the extension."""
+    if issubclass(kind, bytes | bytearray | memoryview):
+        return bytes
     if member.endswith(".gz"):
-        return gzip.compress(encode(member[:-3], value), 6, mtime=0)
-    if isinstance(value, str):
-        return value.encode()
-    encoder = codec_for(member).encode
-    if encoder is None:
-        raise TypeError(f"this extension takes only bytes or text, not {type(value).__name__}")
-    return encoder(value)
+        inner = encoder_for(member[:-3], kind)
+        return lambda value: gzip.compress(inner(value), 6, mtime=0)
+    if issubclass(kind, str):
+        return str.encode
+    codec = codec_for(member)
+    if codec.encode is None:
+        raise TypeError(f"this extension takes only bytes or text, not {kind.__name__}")
+    return b"%d".__mod__ if codec is INTEGER and kind is int else codec.encode

@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 from numpy import uint64
 
 from shardline.shards.chance import draw, uniform
-from shardline.shards.native import Array, Bytes, Ints, kernel
+from shardline.shards.native import Array, Bytes, Ints, address_of, kernel
 
 # The columns of a placement. The box at (TOP, LEFT) of size (HEIGHT, WIDTH) is resized to (ROWS, COLUMNS). The output
 # is the part of that from (ROW, COLUMN) on, mirrored if FLIP.
@@ -117,7 +117,7 @@ def resample(
     begin, span = 3 * (placed[LEFT] + lefts[0]), 3 * (lefts[-1] - lefts[0] + taps)
     flat, pitch = pixels.reshape(-1), 3 * pixels.shape[1]
     line = np.zeros(span + 1, np.float32)  # `_blend` loads four floats for a pixel of three.
-    origin, weights = np.int64(line.ctypes.data) - 12 * lefts[0], np.int64(across.ctypes.data)
+    origin, weights = address_of(line) - 12 * lefts[0], address_of(across)
     plane, step = (rows * columns, 1) if planar or order == GREY else (1, 3)
     red, blue = (2, 0) if order == BGR else (0, 2)
     reds, greens, blues = levels[red], levels[min(1, len(levels) - 1)], levels[min(blue, len(levels) - 1)]

@@ -8,98 +8,103 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardline.codecs.extensions import INTEGER, codec_for
 from shardline.collators.buffers import Allocate
 from shardline.collators.padding import Pad
 from shardline.shards.gather import RUN, SIZE, SKIP
-from shardline.shards.native import Array, Ints
-from shardline.shards.rows import Member, Rows
-
-_NOTHING = np.empty(0, np.uint8)
+from shardline.shards.native import Array, Ints, brief_kernel
+from shardline.shards.rows import NOTHING, Rows
+from shardline.shards.sheet import Member
 
 
 @dataclass(frozen=True, slots=True)
 class Layout:
-    """The arrays of one member, which share a dtype and all sides but one: their shapes are `(*before, n, *after)`."""
+    """Arrays of one dtype and the shapes `(*before, n, *after)`. `lengths` has n for each row of a sheet, or -1 for
+    a row whose member is anything else."""
 
     dtype: np.dtype[Any]
     before: tuple[int, ...]
     after: tuple[int, ...]
     lengths: Ints
-    reads: Ints
 
     @property
     def step(self) -> int:
         """The bytes from one place on the free axis to the next."""
         return math.prod(self.after) * self.dtype.itemsize
 
+    def reads(self, rows: Rows, member: Member) -> tuple[Ints, Ints, int]:
+        """Return reads that leave the arrays' headers out, the arrays' lengths, and the least of those."""
+        reads = rows.reads(member)
+        return reads, *_narrow(reads, self.lengths, rows.at, self.step, math.prod(self.before))
+
+
+@brief_kernel
+def _narrow(reads: Ints, lengths: Ints, at: Ints, step: int, runs: int) -> tuple[Ints, int]:
+    own, least = np.empty(len(at), np.int64), lengths[at[0]]
+    for i in range(len(at)):
+        own[i] = lengths[at[i]]
+        least = min(least, own[i])
+        reads[i, RUN] = own[i] * step
+        reads[i, SKIP] = reads[i, SIZE] - reads[i, RUN] * runs
+    return own, least
+
 
 def layout_of(member: Member, axis: int) -> Layout | None:
-    """Return the arrays' layout with `axis` free, or None if they are not that alike."""
+    """Return the layout, with `axis` free, of the member's first plain array. None if there is no such array."""
     dtypes, shapes = member.column(".dtype"), member.column(".shape")
-    if dtypes is None or shapes is None or dtypes.null_count or not pc.all(pc.equal(dtypes, dtypes[0])).as_py():
+    if dtypes is None or shapes is None or dtypes.null_count == len(dtypes):
         return None
-    dtype, ranks = np.dtype(dtypes[0].as_py()), np.diff(shapes.offsets.to_numpy())
-    rank = int(ranks[0])
-    if dtype.kind not in "biufc" or (ranks != rank).any() or not -rank <= axis < rank:
+    model = pc.index(dtypes.is_valid(), True).as_py()
+    dtype, shape = np.dtype(dtypes[model].as_py()), tuple(shapes[model].as_py())
+    if dtype.kind not in "biufc" or not -len(shape) <= axis < len(shape):
         return None
-    axis %= rank
-    sides = shapes.flatten().to_numpy().reshape(-1, rank)
-    if any((sides[:, other] != sides[0, other]).any() for other in range(rank) if other != axis):
-        return None
-    first = tuple(sides[0].tolist())
-    layout = Layout(dtype, first[:axis], first[axis + 1 :], sides[:, axis].copy(), member.reads.copy())
-    layout.reads[:, RUN] = layout.lengths * layout.step
-    layout.reads[:, SKIP] = layout.reads[:, SIZE] - layout.reads[:, RUN] * math.prod(layout.before)
-    return layout
+    axis %= len(shape)
+    cuts, sides = shapes.offsets.to_numpy(), shapes.values.to_numpy()
+    alike = pc.equal(dtypes, dtypes[model]).fill_null(False).to_numpy(False) & (np.diff(cuts) == len(shape))
+    for other in set(range(len(shape))) - {axis}:
+        alike &= sides.take(cuts[:-1] + other, mode="clip") == shape[other]
+    return Layout(
+        dtype, shape[:axis], shape[axis + 1 :], np.where(alike, sides.take(cuts[:-1] + axis, mode="clip"), -1)
+    )
 
 
-def arrays(
-    rows: Rows, member: Member, start: int, stop: int, pad: Pad | None, allocate: Allocate
-) -> tuple[Array, Ints] | None:
+def arrays(rows: Rows, member: Member, pad: Pad | None, allocate: Allocate) -> tuple[Array, Ints] | None:
     """Return what `pad`, or a plain stack, makes of these samples' arrays, or None if they need decoding one by one."""
     layout = member.derive(layout_of, pad.axis if pad else 0)
     if layout is None:
         return None
-    lengths = layout.lengths[start:stop].copy()
-    extent = pad.extent(lengths) if pad else int(lengths[0])
-    if not pad and (lengths != extent).any():
+    reads, lengths, least = layout.reads(rows, member)
+    if least < 0 or (not pad and lengths.max() != least):
         return None
+    extent = pad.extent(lengths) if pad else least
     out = allocate((len(lengths), *layout.before, extent, *layout.after), layout.dtype)
     room = np.empty(len(lengths), np.int64)
     room.fill(extent * layout.step)
-    fill = pad.filler(layout.dtype).view(np.uint8) if pad and pad.value else _NOTHING
-    rows.read(member, layout.reads[start:stop], math.prod(layout.before), room, out.ravel().view(np.uint8), fill)
+    fill = pad.filler(layout.dtype).view(np.uint8) if pad and pad.value else NOTHING
+    rows.read(member, reads, math.prod(layout.before), room, out.ravel().view(np.uint8), fill)
     return out, lengths
 
 
-def _integers_of(member: Member) -> tuple[Ints, Ints, Ints] | None:
+def _integers_of(member: Member) -> tuple[Ints, Array | None] | None:
     values = member.column("")
-    if values is None or values.null_count:
+    if values is None or not pa.types.is_int64(values.type):
         return None
-    reads = member.reads.copy()
-    reads[:, RUN] = 0
-    return values.to_numpy(), reads, np.zeros(len(reads), np.int64)
+    if any(codec_for(name) is not INTEGER for name in member.alternatives):
+        return None
+    known = values.is_valid().to_numpy(False) & member.present
+    return values.fill_null(0).to_numpy(), None if known.all() else known
 
 
-def integers(rows: Rows, member: Member, start: int, stop: int) -> Ints | None:
+def integers(rows: Rows, member: Member) -> Ints | None:
     """Return integer members as the index has them, or None if it lacks some.
 
     The shard is still read the first time, or one with other labels but the same size would go unnoticed.
     """
-    known = member.derive(_integers_of)
-    if known is None:
+    values, known = member.derive(_integers_of) or (None, None)
+    if values is None or (known is not None and not known[rows.at].all()):
         return None
-    values, reads, room = known
-    rows.read(member, reads[start:stop], 1, room[start:stop], _NOTHING)
-    return values[start:stop].copy()
-
-
-def first_unlike(member: Member) -> int:
-    """Return a row to blame when the arrays have no layout with their first axis free."""
-    dtypes, shapes = member.column(".dtype"), member.column(".shape")
-    if dtypes is None or shapes is None:
-        return 0
-    kinds = [dtype and (dtype, shape[1:]) for dtype, shape in zip(dtypes.to_pylist(), shapes.to_pylist(), strict=True)]
-    return next((row for row, kind in enumerate(kinds) if kind is None or kind != kinds[0]), 0)
+    rows.check(member)
+    return values[rows.at]

@@ -19,8 +19,8 @@ from shardline.pipelines.plans.population import Draw, Population
 from shardline.pipelines.plans.samples import Bucket, Fixed
 from shardline.pipelines.plans.selection import Selection
 from shardline.shards.catalog import Catalog, Wanted
-from shardline.shards.gather import SIZE
 from shardline.shards.native import Ints
+from shardline.shards.rows import Rows
 from shardline.storage.cache import Cache
 from shardline.storage.sources import Location, Source
 
@@ -134,15 +134,16 @@ class Dataset:
             raise UsageError(f"{verb} cannot follow mix() or repeat().take()", "Apply it before them.")
 
     def _samples(self, positions: Ints) -> Iterator[dict[str, Any]]:
-        rows = self._population.selection.rows(positions, Wanted(members=None))
-        members = [rows.member(name) for name in rows.members]
-        ends = np.cumsum(sum(member.reads[:, SIZE] + 64 for member in members))
+        sheet = self._population.selection.sheet(positions, Wanted(members=None))
+        members = list(map(sheet.member, sheet.members))
+        ends = np.cumsum(sum(member.sizes + 64 for member in members))
         start = 0
-        while start < len(rows):
+        while start < len(positions):
             stop = int(np.searchsorted(ends, ends[start] + _READ_AT_ONCE))
-            contents = {member.names: rows.contents(member, start, stop) for member in members}
-            for at, key in enumerate(rows.keys(start, stop)):
-                url = rows.url(start + at)
+            rows = Rows(sheet, np.arange(start, stop))
+            contents = {member.names: rows.contents(member) for member in members}
+            for at, key in enumerate(rows.keys()):
+                url = rows.url(at)
                 sample = {name: bytes(data) for name, found in contents.items() if (data := found[at]) is not None}
                 yield {"__key__": key, "__url__": url, **sample, "__local_path__": url}
             start = stop

@@ -65,9 +65,10 @@ class Functions:
             self._pool.shutdown(kill_workers=True)
         self._pool, self._shipped = None, b""
 
-    def __call__(self, number: int, items: list[Any], seeds: list[int], inline: bool) -> list[Any]:
-        """Apply chain `number` to each item. `inline` says that this is the only thread at work."""
-        chain, choice = self._chains[number], self._in_processes[number]
+    def __call__(self, chain: Chain, items: list[Any], seeds: list[int], inline: bool) -> list[Any]:
+        """Apply one of the chains to each item. `inline` says that this is the only thread at work."""
+        number = self._chains.index(chain)
+        choice = self._in_processes[number]
         if choice is False:
             return _apply(chain, number, items, seeds)
         if inline or self._pool is None:

@@ -59,6 +59,7 @@ class Loader:
         self._world, self._delivered = 1, 0
         self._left = False
         """Whether a loop has taken batches of this epoch, so that a new loop starts the next."""
+        self._running: object | None = None
         self._shared, self._stats = SharedEpoch(), Stats()
         self._begin_process()
         self._plan(self._place)
@@ -131,7 +132,7 @@ class Loader:
         pack = self._batching if isinstance(self._batching, Pack) else None
         self._runner = Runner(self._population.selection, pack, self._recipe, self._options)
         self._process = os.getpid()
-        self._running: object | None = None
+        self._running = None
         self._planned: tuple[tuple[Place, int], Epoch] | None = None
         weakref.finalize(self, _close, self._runner, self._process)
         if "torch.utils.data" in sys.modules:

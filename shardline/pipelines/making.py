@@ -13,13 +13,11 @@ from shardline.pipelines.delivery import Delivery
 from shardline.pipelines.packing import packed_batch
 from shardline.pipelines.plans.epoch import Block
 from shardline.pipelines.plans.packed import Pack
-from shardline.pipelines.plans.selection import Selection
 from shardline.pipelines.plans.units import Spans
 from shardline.pipelines.recipe import Function
 from shardline.pipelines.stats import LOAD, PROCESS, TRANSFER, Clock
-from shardline.pipelines.tasks import Task, tasks_of
+from shardline.pipelines.tasks import Task, Tasks
 from shardline.shards import chance
-from shardline.shards.catalog import Wanted
 
 _STAND_INS = 100
 
@@ -35,23 +33,17 @@ class Made:
 class Maker:
     """Makes the batches of one epoch. With `marks`, each has `__valid__`."""
 
-    def __init__(
-        self, shop: Workshop, selection: Selection, pack: Pack | None, delivery: Delivery, marks: bool
-    ) -> None:
-        self._shop, self._selection, self._pack, self._delivery = shop, selection, pack, delivery
+    def __init__(self, shop: Workshop, tasks: Tasks, pack: Pack | None, delivery: Delivery, marks: bool) -> None:
+        self._shop, self._tasks, self._pack, self._delivery = shop, tasks, pack, delivery
         recipe = shop.recipe
-        self._wanted = Wanted(members=frozenset([pack.member])) if pack else recipe.wanted
         self._marks = marks or any(isinstance(step, tuple) and "__valid__" in step for step in recipe.finish)
         images = [getattr(field, "decoder", None) for field in (recipe.fields or {}).values()]
         self._pixel_bytes = sum(int(np.prod(i.shape())) * i.levels.itemsize for i in images if isinstance(i, Image))
         self._growth = 1.0
 
-    def tasks(self, block: Block) -> list[Task]:
-        return list(tasks_of(block, self._selection.rows(block.spans.positions, self._wanted)))
-
     def cost(self, task: Task) -> int:
         """Estimate a batch's bytes before it is built, from its images' size and from earlier batches."""
-        return (task.stop - task.start) * self._pixel_bytes + int(task.stored * self._growth)
+        return len(task.rows) * self._pixel_bytes + int(task.stored * self._growth)
 
     def __call__(self, task: Task) -> Made:
         try:
@@ -60,7 +52,7 @@ class Maker:
             raise
         except Exception as cause:
             problem = f"the batch that begins with this sample cannot be made ({explain(cause)})"
-            raise StageError(problem, "The traceback above shows where.", *task.rows.origin(task.start)) from cause
+            raise StageError(problem, "The traceback above shows where.", *task.rows.origin(0)) from cause
 
     def _make(self, task: Task) -> Made:
         clock, recipe = Clock(), self._shop.recipe
@@ -81,13 +73,13 @@ class Maker:
             if self._marks:
                 batch["__valid__"] = np.full(count, real)
 
-        chain, sent = len(recipe.maps[:1]) + bool(recipe.collate), False
+        sent = False
         for at, step in enumerate(recipe.finish):
             if isinstance(step, Function):
-                made = building.call(chain, batch)
+                made = building.call((step,), batch)
                 both = isinstance(batch, Mapping) and isinstance(made, Mapping)
                 kept = {name: batch[name] for name in ("__key__", "__index__", "__valid__") if both and name in batch}
-                batch, chain = {**kept, **made} if both else made, chain + 1
+                batch = {**kept, **made} if both else made
                 continue
             if at == len(recipe.finish) - 1:
                 # Delivery finds images by their names, which the tuple drops.
@@ -103,18 +95,18 @@ class Maker:
 
     def _stand_in(self, failed: Building) -> tuple[Any, Building]:
         """Make a batch of one sound sample in place of one with none, so that this rank keeps in step."""
-        count = len(self._selection)
+        count = len(self._tasks.selection)
         for position in chance.permuted(0, np.arange(min(count, _STAND_INS)), count):
             block = Block(Spans(np.array([position])), [0, 1], [0, 1], np.array([False]), np.zeros(1, np.int64))
-            building = Building(self._shop, self.tasks(block)[0], failed.clock)
+            building = Building(self._shop, self._tasks(block)[0], failed.clock)
             batch = building.run()
             if building.kept:
                 return batch, building
-        raise mostly_bad(failed.failures[failed.task.start])
+        raise mostly_bad(failed.failures[0])
 
 
 def mostly_bad(example: DecodeError) -> DecodeError:
-    cause = f"most samples fail, too many to skip. This one {example.cause.replace('the sample ', '')}"
+    cause = f"most samples fail, too many to skip. This one's member {example.cause}"
     return DecodeError(cause, "Check the members and decoders in decode().", example.shard, example.key, example.member)
 
 

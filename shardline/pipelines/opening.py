@@ -29,7 +29,7 @@ def find_shards(
     @functools.cache
     def listed(home: str) -> tuple[dict[str, Entry], dict[str, Any]] | None:
         found = Manifest.find(home)
-        return found and ({entry.name: entry for entry in found.shards}, found.metadata)
+        return ({entry.name: entry for entry in found.shards}, found.metadata) if found else None
 
     def shard_at(path: str) -> Shard | str:
         home, parts = elsewhere or os.path.dirname(path), path.split("/")
@@ -70,7 +70,7 @@ def find_shards(
 def merge_metadata(parts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     """Keep what the parts agree on. Parts that give one number two meanings are refused."""
     merged: dict[str, Any] = {}
-    disputed = set()
+    disputed: set[str] = set()
     for part in parts:
         disputed.update(name for name, value in part.items() if merged.setdefault(name, value) != value)
     for name in disputed.intersection(_MEANINGS):

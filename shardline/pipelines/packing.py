@@ -18,30 +18,30 @@ def packed_batch(pack: Pack, task: Task, allocate: Allocate) -> dict[str, Array 
     span. `_boundaries` (int32) are the edges of the spans, and of any padding, in the flattened rows. `_offsets`
     tells where each span starts in its sequence. Like `__key__` and `__index__`, it has an entry for each span.
     """
-    rows, block, number, start, stop, _ = task
-    spans, member = block.spans, rows.member(pack.member)
+    rows, block, number, part, _ = task
+    spans, member = block.spans, rows.sheet.member(pack.member)
     assert spans.counts is not None and spans.starts is not None and spans.stops is not None
     layout = member.derive(gathered.layout_of, 0)
-    if layout is None:
+    reads, lengths, least = layout.reads(rows, member) if layout else (rows.at, rows.at[:1], -1)
+    if layout is None or least < 0:
         raise StageError(
-            "this array and its neighbours are not plain .npy arrays of one dtype that differ only in length",
-            "Write them with one dtype, in C order.",
-            *rows.origin(gathered.first_unlike(member), pack.member),
+            "pack() needs plain .npy arrays that differ only in length, and this one is unlike the others",
+            "Write them all with one dtype, in C order.",
+            *rows.origin(int(lengths.argmin()), pack.member),
         )
     counts = spans.counts[block.unit_bounds[number] : block.unit_bounds[number + 1]]
-    shape, offsets = (len(counts), pack.length), spans.starts[start:stop].copy()
-    sizes = spans.stops[start:stop] - offsets
+    shape, offsets = (len(counts), pack.length), spans.starts[part].copy()
+    sizes = spans.stops[part] - offsets
     segments, positions = allocate(shape, sizes.dtype), allocate(shape, sizes.dtype)
     room, boundaries = _label(counts, sizes, segments, positions)
-    reads = layout.reads[start:stop].copy()
     reads[:, SKIP] += offsets * layout.step
     reads[:, RUN] = sizes * layout.step
     values = allocate((*shape, *layout.after), layout.dtype)
     rows.read(member, reads, 1, room * layout.step, values.ravel().view(np.uint8))
     extras = {"segments": segments, "positions": positions, "boundaries": boundaries, "offsets": offsets}
     return {
-        "__key__": rows.keys(start, stop),
-        "__index__": spans.positions[start:stop].copy(),
+        "__key__": rows.keys(),
+        "__index__": spans.positions[part].copy(),
         pack.member: values,
         **{f"{pack.member}_{name}": value for name, value in extras.items()},
     }

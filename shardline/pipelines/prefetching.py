@@ -4,14 +4,17 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
+from time import perf_counter
 from typing import Any, Generic, TypeVar
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
 _END = object()
 
-# With no depth given, small batches queue up to this many bytes or batches, so that threads seldom have to be woken.
-_SMALL_BYTES = 16 << 20
+# Waking a thread takes about as long as making a small batch. So a worker takes tasks for this many seconds at a
+# time, and with no depth given, small batches queue up to this many bytes or batches.
+_GROUP_SECONDS = 0.002
+_SMALL_BYTES = 24 << 20
 _SMALL_COUNT = 32
 
 
@@ -33,12 +36,13 @@ class Prefetcher(Generic[_Task, _Result]):
     ) -> None:
         self._tasks, self._make, self._cost, self._memory = tasks, make, cost, memory
         self._depth = depth or max(4, workers + 1)
-        self._small_depth = depth or _SMALL_COUNT
+        self._small_depth = depth or max(self._depth, _SMALL_COUNT)
         self._turn = threading.Lock()
-        self._order: SimpleQueue[tuple[SimpleQueue[Any], int]] = SimpleQueue()
+        self._order: SimpleQueue[SimpleQueue[list[tuple[Any, int]]]] = SimpleQueue()
         self._taken: SimpleQueue[int] = SimpleQueue()
+        self._next: _Task | None = None
         self._ahead = self._bytes = 0
-        self._stopped = False
+        self._stopped = self._exhausted = False
         count = min(workers, self._depth)
         self._threads = [threading.Thread(target=self._work, name="shardline-batch", daemon=True) for _ in range(count)]
 
@@ -46,14 +50,16 @@ class Prefetcher(Generic[_Task, _Result]):
         for thread in self._threads:
             thread.start()
         while True:
-            slot, cost = self._order.get()
-            result = slot.get()
-            if result is _END:
-                return
-            if isinstance(result, BaseException):
-                raise result
-            self._taken.put(cost)
-            yield result
+            results = self._order.get().get()
+            results.reverse()
+            while results:
+                result, cost = results.pop()
+                if result is _END:
+                    return
+                if isinstance(result, BaseException):
+                    raise result
+                self._taken.put(cost)
+                yield result
 
     def stop(self) -> None:
         """Let no further task begin."""
@@ -66,33 +72,43 @@ class Prefetcher(Generic[_Task, _Result]):
                 thread.join()
 
     def _work(self) -> None:
-        while True:
-            slot: SimpleQueue[Any] = SimpleQueue()
+        size = 1
+        while not self._exhausted:
+            slot: SimpleQueue[list[tuple[Any, int]]] = SimpleQueue()
+            group: list[tuple[_Task, int]] = []
+            ending: list[tuple[Any, int]] = []
             with self._turn:
                 try:
-                    task = self._admit()
+                    while len(group) < size and (admitted := self._admit(wait=not group)):
+                        group.append(admitted)
                 except BaseException as error:
-                    self._stopped = True
-                    slot.put(_END if isinstance(error, StopIteration) else error)
-                    self._order.put((slot, 0))
-                    return
-                self._order.put((slot, task[1]))
-            try:
-                slot.put(self._make(task[0]))
-            except BaseException as error:
-                slot.put(error)
+                    self._exhausted = True
+                    ending.append((_END if isinstance(error, StopIteration) else error, 0))
+                self._order.put(slot)
+            began = perf_counter()
+            slot.put(self._results(group) + ending)
+            size = min(int(_GROUP_SECONDS * len(group) / (perf_counter() - began + 1e-9)), self._small_depth // 8) or 1
 
-    def _admit(self) -> tuple[_Task, int]:
-        if self._stopped:
-            raise StopIteration
-        task = next(self._tasks)
-        while not self._stopped:
+    def _results(self, group: list[tuple[_Task, int]]) -> list[tuple[Any, int]]:
+        results: list[tuple[Any, int]] = []
+        try:
+            for task, cost in group:
+                results.append((self._make(task), cost))
+        except BaseException as error:
+            results.append((error, 0))
+        return results
+
+    def _admit(self, wait: bool) -> tuple[_Task, int] | None:
+        while not self._stopped and not self._exhausted:
+            task = self._next = next(self._tasks) if self._next is None else self._next
             cost = self._cost(task)
             total = self._bytes + cost
-            depth = max(self._depth, self._small_depth) if total <= _SMALL_BYTES else self._depth
+            depth = self._small_depth if total <= _SMALL_BYTES else self._depth
             if not self._ahead or (self._ahead < depth and total <= self._memory):
-                self._ahead, self._bytes = self._ahead + 1, total
+                self._ahead, self._bytes, self._next = self._ahead + 1, total, None
                 return task, cost
+            if not wait and self._taken.empty():
+                return None
             self._bytes -= self._taken.get()
             self._ahead -= 1
         raise StopIteration

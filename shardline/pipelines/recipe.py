@@ -30,7 +30,7 @@ class Column:
     name: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Function:
     """A function of the caller's, for the stage `stage`. `processes` is None where the loader decides."""
 
@@ -71,7 +71,9 @@ class Recipe:
     @property
     def chains(self) -> list[tuple[Function, ...]]:
         """The caller's functions, in the groups that run together."""
-        singles = [(step,) for step in (self.collate, *self.finish) if isinstance(step, Function)]
+        singles: list[tuple[Function, ...]] = [
+            (step,) for step in (self.collate, *self.finish) if isinstance(step, Function)
+        ]
         return [self.maps, *singles] if self.maps else singles
 
     @property

@@ -15,7 +15,8 @@ from shardline.pipelines.plans.packed import Pack
 from shardline.pipelines.plans.selection import Selection
 from shardline.pipelines.prefetching import Prefetcher, one_ahead
 from shardline.pipelines.recipe import Recipe
-from shardline.pipelines.tasks import Task
+from shardline.pipelines.tasks import Task, Tasks
+from shardline.shards.catalog import Wanted
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +33,8 @@ class Runner:
     """What a loader keeps from one run to the next (memory and processes), and the threads of the current run."""
 
     def __init__(self, selection: Selection, pack: Pack | None, recipe: Recipe, options: Options) -> None:
-        self._selection, self._pack, self._recipe, self._options = selection, pack, recipe, options
+        self._pack, self._options = pack, options
+        self._tasks = Tasks(selection, Wanted(members=frozenset([pack.member])) if pack else recipe.wanted)
         self.delivery = Delivery(recipe, options.to, options.device)
         self._functions = Functions(recipe.chains)
         self._buffers = self.delivery.buffers(spare=64)
@@ -46,10 +48,11 @@ class Runner:
         def maker(spread: Spread | None) -> Maker:
             workers = options.workers if spread else 1
             shop = Workshop(self.delivery.recipe, self._functions, self._buffers, options.skip, workers, spread)
-            return Maker(shop, self._selection, self._pack, self.delivery, plan.has_fillers or options.skip)
+            return Maker(shop, self._tasks, self._pack, self.delivery, plan.has_fillers or options.skip)
 
         own = maker(None)
-        lists = map(own.tasks, plan.blocks(rank, steps))
+        self._tasks.begin(plan.whole)
+        lists = map(self._tasks, plan.blocks(rank, steps))
         if inline or not options.workers:
             yield from map(own, itertools.chain.from_iterable(lists))
             return
@@ -76,3 +79,4 @@ class Runner:
         self.stop()
         self._functions.close()
         self._buffers.release()
+        self._tasks.release()

@@ -8,7 +8,22 @@ import os
 import numpy as np
 
 from shardline.shards import xxh64
-from shardline.shards.native import Array, Bytes, Ints, clear, close_file, copy, kernel, open_file, pread
+from shardline.shards.native import (
+    LINE,
+    Array,
+    Bytes,
+    Ints,
+    address_of,
+    brief_kernel,
+    clear,
+    close_file,
+    copy,
+    fence,
+    kernel,
+    open_file,
+    pread,
+    stream_line,
+)
 
 # The columns of `reads`. A read takes `runs` stretches of RUN bytes each, from SKIP bytes into the member.
 FILE, OFFSET, SIZE, CHECKSUM, FLAG, SKIP, RUN = range(7)
@@ -17,6 +32,9 @@ FILE, OFFSET, SIZE, CHECKSUM, FLAG, SKIP, RUN = range(7)
 _PIECE = 128 * 1024
 _ALWAYS_CHECKED = 16 * 1024
 _CHECKED_WHEN_READ_WHOLE = 1024 * 1024
+# A batch this large leaves the cache before it is used, so it is better written straight to memory.
+_STREAMED = 4 << 20
+_PATTERN = 4096
 _OPEN_FLAGS = os.O_RDONLY | os.O_CLOEXEC
 
 
@@ -26,29 +44,30 @@ def gather(
 ) -> tuple[int, bool]:
     """Carry out `reads` one after another into `out`, giving each run of read `i` `room[i]` bytes.
 
-    The room that a run leaves is filled with repeats of `fill`. A file with a negative descriptor is opened from
-    its row of `paths`. Bit FLAG of `checked` says that a member has passed its checksum before. Such a member is
-    not read if nothing of it is wanted, and not checked again if it is large or mostly unwanted.
+    The room that a run leaves is filled with repeats of the element `fill`, or with zeros if that is empty. A file
+    with a negative descriptor is opened from its row of `paths`. Bit FLAG of `checked` says that a member has passed
+    its checksum before. Such a member is not read if nothing of it is wanted, and not checked again if it is large
+    or mostly unwanted.
 
     Return the first read that failed (or -1), and whether any bytes went unchecked.
     """
-    scratch = np.empty(_PIECE, np.uint8)
-    target = np.int64(out.ctypes.data)
-    limit = target + out.size
-    zeros = not fill.any()
-    unchecked = False
+    scratch, pattern = np.empty(_PIECE, np.uint8), np.zeros(_PATTERN, np.uint8)
+    for at in range(len(pattern) if len(fill) else 0):
+        pattern[at] = fill[at % len(fill)]
+    target, streaming, unchecked = address_of(out), out.size >= _STREAMED, False
     for i in range(len(reads)):
         read = reads[i]
         size, run, wanted = read[SIZE], read[RUN], read[RUN] * runs
-        if not (0 <= run <= room[i] and 0 <= read[SKIP] <= size - wanted and room[i] * runs <= limit - target):
+        fits = room[i] * runs <= address_of(out) + out.size - target
+        if not (0 <= run <= room[i] and 0 <= read[SKIP] <= size - wanted and fits):
             return i, unchecked
         byte, bit = read[FLAG] >> 3, 1 << (read[FLAG] & 7)
         known = checked[byte] & bit != 0
         if wanted or not known:
             check = not known or size <= max(_ALWAYS_CHECKED, min(2 * wanted, _CHECKED_WHEN_READ_WHOLE))
             held = descriptors[read[FILE]]
-            descriptor = held if held >= 0 else open_file(np.int64(paths[read[FILE]].ctypes.data), _OPEN_FLAGS)
-            sound = _transfer(descriptor, read, wanted, room[i], check, np.int64(scratch.ctypes.data), target)
+            descriptor = held if held >= 0 else open_file(address_of(paths[read[FILE]]), _OPEN_FLAGS)
+            sound = _transfer(descriptor, read, wanted, room[i], check, address_of(scratch), target, streaming)
             if held < 0 and descriptor >= 0:
                 close_file(descriptor)
             if not sound:
@@ -58,19 +77,26 @@ def gather(
                 # Threads race on the byte. A lost bit only costs another check.
                 checked[byte] |= bit
         for _ in range(runs):
-            if zeros:
+            if streaming or len(fill):
+                for at in range(run, room[i], _PATTERN):
+                    _put(target + at, address_of(pattern), min(_PATTERN, room[i] - at), streaming)
+            else:
                 clear(target + run, room[i] - run)
-            elif room[i] > run:
-                _repeat(fill, target + run, room[i] - run)
             target += room[i]
+    fence()
+    # Numba frees an array after its last use, and an address is no use.
+    scratch[0] = pattern[0]
     return -1, unchecked
 
 
 @kernel
-def _transfer(descriptor: int, read: Ints, wanted: int, room: int, check: bool, scratch: int, target: int) -> bool:
+def _transfer(
+    descriptor: int, read: Ints, wanted: int, room: int, check: bool, scratch: int, target: int, streaming: bool
+) -> bool:
     skip, run = read[SKIP], read[RUN]
     at, end = (0, read[SIZE]) if check else (skip, skip + wanted)
     lanes, size = xxh64.begin(), 0
+    row = column = 0
     while at < end:
         size, got = min(_PIECE, end - at), 0
         while got < size:
@@ -82,27 +108,51 @@ def _transfer(descriptor: int, read: Ints, wanted: int, room: int, check: bool, 
             lanes = xxh64.absorb(lanes, scratch, size)
         done, stop = max(at - skip, 0), min(at + size - skip, wanted)
         while done < stop:
-            count = min(run - done % run, stop - done)
-            copy(target + done // run * room + done % run, scratch + skip + done - at, count)
-            done += count
+            count = min(run - column, stop - done)
+            _put(target + row * room + column, scratch + skip + done - at, count, streaming)
+            done, column = done + count, column + count
+            if column == run:
+                row, column = row + 1, 0
         at += size
     return not check or bool(np.int64(xxh64.finish(lanes, scratch + size, end)) == read[CHECKSUM])
 
 
 @kernel
-def _repeat(pattern: Bytes, target: int, size: int) -> None:
-    done = min(len(pattern), size)
-    copy(target, np.int64(pattern.ctypes.data), done)
-    while done < size:
-        copy(target + done, target, min(done, size - done))
-        done *= 2
+def _put(target: int, source: int, size: int, streaming: bool) -> None:
+    done = min(-target % LINE, size) if streaming else size
+    copy(target, source, done)
+    if done < size:
+        while done + LINE <= size:
+            stream_line(target + done, source + done)
+            done += LINE
+        copy(target + done, source + done, size - done)
 
 
-@kernel
-def join_keys(text: Bytes, offsets: Array, start: int, stop: int) -> Bytes:
-    """Return strings `start` to `stop` of an Arrow array with a NUL between them, for one quick `split`."""
-    out = np.zeros(offsets[stop] - offsets[start] + stop - start - 1, np.uint8)
-    for i in range(start, stop):
-        target = np.int64(out.ctypes.data) + offsets[i] - offsets[start] + i - start
-        copy(target, np.int64(text.ctypes.data) + offsets[i], offsets[i + 1] - offsets[i])
+@brief_kernel
+def whole_reads(at: Ints, files: Array, offsets: Ints, sizes: Ints, checksums: Ints, flags: Ints) -> Ints:
+    reads = np.empty((len(at), 7), np.int64)
+    for i, row in enumerate(at):
+        reads[i, FILE], reads[i, OFFSET], reads[i, SIZE] = files[row], offsets[row], sizes[row]
+        reads[i, CHECKSUM], reads[i, FLAG], reads[i, SKIP], reads[i, RUN] = checksums[row], flags[row], 0, sizes[row]
+    return reads
+
+
+@brief_kernel
+def all_checked(checked: Bytes, flags: Ints, at: Ints) -> bool:
+    found = 1
+    for row in at:
+        found &= checked[flags[row] >> 3] >> (flags[row] & 7)
+    return found != 0
+
+
+@brief_kernel
+def join_keys(text: Bytes, cuts: Array, at: Ints) -> Bytes:
+    """Return some strings of an Arrow array with a NUL between them, for one quick `split`."""
+    size = len(at) - 1
+    for row in at:
+        size += cuts[row + 1] - cuts[row]
+    out, done = np.zeros(size, np.uint8), 0
+    for row in at:
+        copy(address_of(out) + done, address_of(text) + cuts[row], cuts[row + 1] - cuts[row])
+        done += cuts[row + 1] - cuts[row] + 1
     return out

@@ -1,5 +1,6 @@
 """What kernels need beyond numba's Python: C library calls and unaligned loads. Addresses are int64."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,16 +16,26 @@ Array = NDArray[Any]
 Ints = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
 
+LINE = 64
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def kernel(function: _Function) -> _Function:
     """Compile `function` on first use, to run without the GIL, and keep the machine code on disk."""
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
-    try:
+    return _compiled(function, nogil=True)
+
+
+def brief_kernel(function: _Function) -> _Function:
+    """Like `kernel`, for work so short that handing the GIL over and waiting to get it back would cost more."""
+    return _compiled(function, nogil=False)
+
+
+def _compiled(function: _Function, nogil: bool) -> _Function:
+    compiled = numba.njit(nogil=nogil, error_model="numpy")(function)
+    # This fails only if neither the package's folder nor the user's cache folder can be written.
+    with contextlib.suppress(RuntimeError):
         compiled.enable_caching()
-    except RuntimeError:  # Neither the package's folder nor the user's cache folder can be written.
-        return compiled
     return compiled
 
 
@@ -48,6 +59,35 @@ def clear(context: Any, target: Any, size: Any) -> Any:
         cgutils.memset(builder, builder.inttoptr(arguments[0], cgutils.voidptr_t), arguments[1], 0)
 
     return types.void(types.int64, types.int64), generate
+
+
+@intrinsic
+def address_of(context: Any, array: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ptrtoint(context.make_array(array)(context, builder, arguments[0]).data, ir.IntType(64))
+
+    return types.int64(array), generate
+
+
+@intrinsic
+def stream_line(context: Any, target: Any, source: Any) -> Any:
+    """Copy a LINE to an aligned `target` past the cache, which spares reading the target first. End with `fence`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        line = ir.VectorType(ir.IntType(64), LINE // 8).as_pointer()
+        target, source = (builder.inttoptr(address, line) for address in arguments)
+        store = builder.store(builder.load(source, align=1), target, align=LINE)
+        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+
+    return types.void(types.int64, types.int64), generate
+
+
+@intrinsic
+def fence(context: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
 
 
 def _loader(bits: int) -> Any:

@@ -2,7 +2,6 @@
 
 import os
 import resource
-import shutil
 import weakref
 from dataclasses import dataclass
 from typing import BinaryIO, ClassVar
@@ -42,7 +41,7 @@ class Shard:
 
     def _unpack(self, target: BinaryIO) -> None:
         with files.unpacked(self.url) as (stream, _):
-            while piece := stream.read(shutil.COPY_BUFSIZE * 16):
+            while piece := stream.read(1 << 20):
                 with files.writing(self.cache.folder):
                     target.write(piece)
 

@@ -10,7 +10,8 @@ import xxhash
 
 from shardline.errors import ShardError
 from shardline.shards import tar_headers as headers
-from shardline.shards.native import Ints
+from shardline.shards import xxh64
+from shardline.shards.native import Array, Bytes, Ints
 from shardline.shards.tar_headers import BLOCK, SIZE, START, TYPE
 
 STRETCH = 4 << 20
@@ -31,11 +32,12 @@ class Stretch:
     members: pa.Array
     targets: pa.Array
     types: Ints
-    offsets: Ints
+    data: Bytes
+    """Holds the files, or the first megabytes of a large one, at `starts`. The next stretch overwrites it."""
+    base: int
+    starts: Ints
     sizes: Ints
-    checksums: list[int]
-    heads: list[memoryview]
-    """The files' bytes, or the first megabytes of a large one. The next stretch overwrites them."""
+    checksums: Array
 
 
 class TarScan:
@@ -58,7 +60,7 @@ class TarScan:
             status, resume, count, zeros = headers.walk(data[:held], zeros, entries, text, cuts)
             if status == headers.BAD_HEADER and base + resume == 0:
                 raise ShardError("this is not a tar file", "Name only tar shards in the source.", self._shard)
-            starts, sizes = entries[:count, START], entries[:count, SIZE].copy()
+            starts, sizes = entries[:count, START].copy(), entries[:count, SIZE].copy()
             strings = _strings(text[: cuts[3 * count]].tobytes(), cuts[: 3 * count + 1].copy())
             keys, members, targets = (strings.take(np.arange(part, 3 * count, 3)) for part in range(3))
             if count:
@@ -67,14 +69,14 @@ class TarScan:
                 cause, remedy = _FAULTS[status]
                 after = "" if last[0] is None else f", after the key {last[0]!r}"
                 raise ShardError(cause.format(base + resume) + after, remedy, self._shard)
-            heads = [view[a:b] for a, b in zip(starts.tolist(), np.minimum(starts + sizes, held).tolist(), strict=True)]
-            checksums = list(map(xxhash.xxh64_intdigest, heads))
+            present = np.minimum(sizes, held - starts)
+            checksums = xxh64.of_each(data, starts, present)
             if resume > held:
-                unread = int(sizes[0]) - len(heads[0]) if count else 0
-                checksums = [self._finish(heads[0] if count else b"", unread, resume - held, last)][:count]
+                head = view[starts[0] : starts[0] + present[0]] if count else b""
+                checksums[:] = self._finish(head, int(sizes.sum()) - len(head), resume - held, last)
             if count:
                 yield Stretch(
-                    keys, members, targets, entries[:count, TYPE].copy(), base + starts, sizes, checksums, heads
+                    keys, members, targets, entries[:count, TYPE].copy(), data[:held], base, starts, sizes, checksums
                 )
             if resume == 0:
                 break

@@ -4,15 +4,14 @@ import tarfile
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-BLOCK = 512
+from shardline.shards.native import Array, Bytes, Ints, address_of, clear, copy, kernel
+from shardline.shards.tar_headers import BLOCK
+
 END = bytes(2 * BLOCK)
 
 _LONGEST_NAME = 100
 _LARGEST_SIZE = 8**11 - 1
-_PADDINGS = np.array([bytes(size) for size in range(BLOCK)], dtype=object)
 
 
 def _header(name: str, size: int) -> bytes:
@@ -28,25 +27,24 @@ _TEMPLATE = np.frombuffer(_header("", 0), np.uint8).copy()
 _TEMPLATE[148:156] = ord(" ")
 
 
-def lay_out(names: pa.Array, contents: list[bytes]) -> tuple[bytes, NDArray[np.int64], NDArray[np.int64]]:
+def lay_out(names: pa.Array, contents: list[bytes]) -> tuple[Bytes, Ints, Ints]:
     """Return the files as tar blocks, with where each one's content starts and how long it is."""
-    encoded = names.cast(pa.binary()).to_numpy(zero_copy_only=False)
     sizes = np.fromiter(map(len, contents), np.int64, len(contents))
-    blocks = np.tile(_TEMPLATE, (len(names), 1))
-    blocks[:, :_LONGEST_NAME] = encoded.astype(f"S{_LONGEST_NAME}").view(np.uint8).reshape(-1, _LONGEST_NAME)
-    blocks[:, 124:135] = _octal(sizes, 11)
-    blocks[:, 148:154] = _octal(blocks[:, :148].sum(axis=1, dtype=np.int32) + int(_TEMPLATE[148:].sum()), 6)
-    blocks[:, 154] = 0
-    headers = blocks.view(f"V{BLOCK}").ravel().tolist()
+    cuts, text = (
+        np.frombuffer(names.buffers()[1], np.int32, len(names) + 1),
+        np.frombuffer(names.buffers()[2], np.uint8),
+    )
+    unusual = np.flatnonzero((np.diff(cuts) > _LONGEST_NAME) | (sizes > _LARGEST_SIZE)).tolist()
+    headers = [_header(names[i].as_py(), len(contents[i])) for i in unusual]
     header_sizes = np.full(len(names), BLOCK)
-    too_long = pc.binary_length(names).to_numpy() > _LONGEST_NAME
-    for i in np.flatnonzero(too_long | (sizes > _LARGEST_SIZE)).tolist():
-        headers[i] = _header(encoded[i].decode(), len(contents[i]))
-        header_sizes[i] = len(headers[i])
-    paddings = -sizes % BLOCK
-    pieces = [b""] * (3 * len(names))
-    pieces[0::3], pieces[1::3], pieces[2::3] = headers, contents, _PADDINGS[paddings].tolist()
-    return b"".join(pieces), np.cumsum(header_sizes + sizes + paddings) - sizes - paddings, sizes
+    header_sizes[unusual] = list(map(len, headers))
+    padded = -(-sizes // BLOCK) * BLOCK
+    ends = np.cumsum(header_sizes + padded)
+    data, starts = np.empty(ends[-1], np.uint8), ends - padded
+    _fill(data, starts, sizes, np.frombuffer(b"".join(contents), np.uint8), text, cuts, _TEMPLATE)
+    for start, header in zip(starts[unusual].tolist(), headers, strict=True):
+        data.data[start - len(header) : start] = header
+    return data, starts, sizes
 
 
 def stored_size(size: int) -> int:
@@ -54,5 +52,25 @@ def stored_size(size: int) -> int:
     return (size + 2 * BLOCK - 1) & -BLOCK
 
 
-def _octal(values: NDArray[np.integer], digits: int) -> NDArray[np.integer]:
-    return (values[:, None] >> np.arange(3 * digits - 3, -1, -3) & 7) + ord("0")
+@kernel
+def _fill(data: Bytes, starts: Ints, sizes: Ints, contents: Bytes, text: Bytes, cuts: Array, template: Bytes) -> None:
+    base, source = address_of(data), address_of(contents)
+    for i in range(len(starts)):
+        start, size = starts[i], sizes[i]
+        copy(base + start - BLOCK, address_of(template), BLOCK)
+        copy(base + start - BLOCK, address_of(text) + cuts[i], min(cuts[i + 1] - cuts[i], _LONGEST_NAME))
+        header, total = data[start - BLOCK : start], 0
+        _octal(header[124:135], size)
+        for at in range(BLOCK):
+            total += header[at]
+        _octal(header[148:154], total)
+        header[154] = 0
+        copy(base + start, source, size)
+        clear(base + start + size, -size % BLOCK)
+        source += size
+
+
+@kernel
+def _octal(field: Bytes, value: int) -> None:
+    for digit in range(len(field)):
+        field[len(field) - 1 - digit] = ord("0") + (value >> 3 * digit & 7)

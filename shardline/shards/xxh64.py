@@ -5,9 +5,10 @@ A hash is `finish(absorb(begin(), ...), ...)`. Every piece but the last must be 
 
 from typing import Any
 
+import numpy as np
 from numpy import uint64
 
-from shardline.shards.native import kernel, load8, load32, load64
+from shardline.shards.native import Array, Bytes, Ints, address_of, kernel, load8, load32, load64
 
 Lanes = tuple[Any, Any, Any, Any]
 
@@ -65,3 +66,13 @@ def finish(lanes: Lanes, end: int, total: int) -> Any:
     value = (value ^ value >> uint64(33)) * _P2
     value = (value ^ value >> uint64(29)) * _P3
     return value ^ value >> uint64(32)
+
+
+@kernel
+def of_each(data: Bytes, starts: Ints, sizes: Ints) -> Array:
+    """Return the hash of each of these parts of `data`."""
+    hashes = np.empty(len(starts), np.uint64)
+    for i in range(len(starts)):
+        address = address_of(data) + starts[i]
+        hashes[i] = finish(absorb(begin(), address, sizes[i]), address + sizes[i], sizes[i])
+    return hashes

@@ -17,6 +17,7 @@ from shardline.errors import ShardError, SourceError, UsageError, WriteError
 
 Signature = tuple[int, int, int]
 
+_ZLIB_ERROR: type[Exception] = isal_zlib.error  # type: ignore[assignment]
 _OPENERS: dict[bytes, Callable[..., Any]] = {
     rb"\x1f\x8b\x08": igzip.open,
     rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
@@ -29,7 +30,7 @@ def reading(path: str) -> Iterator[None]:
     """Report a failure to read or decompress `path`."""
     try:
         yield
-    except (OSError, EOFError, lzma.LZMAError, isal_zlib.error) as cause:
+    except (OSError, EOFError, lzma.LZMAError, _ZLIB_ERROR) as cause:
         if isinstance(cause, OSError) and cause.errno:
             remedy = "Check that it is there and that you may read it."
             raise SourceError(f"cannot be read ({cause.strerror})", remedy, path) from cause

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from urllib.parse import unquote
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from shardline.errors import SourceError, UsageError
 
@@ -55,7 +55,7 @@ def _expand(text: str) -> Iterator[str]:
         try:
             for path in [pattern] if os.path.exists(pattern) else braceexpand(pattern):
                 yield from map(os.path.abspath, _matches(path))
-        except UnbalancedBracesError as cause:
+        except ValueError as cause:
             raise SourceError(f"the braces in {pattern!r} do not pair up", "Write {000..123} or {a,b}.") from cause
 
 

@@ -28,8 +28,8 @@ class Keys:
     def check(self, key: Any) -> None:
         if not isinstance(key, str):
             raise WriteError(f"the key {key!r:.60} is not text", "Give a string, such as f'{number:08d}'.")
-        if "." in key or "/" in key or not key.isprintable() or not 0 < len(key) <= LONGEST_KEY:
-            _check_unusual(key)
+        if not key.isalnum() or len(key) > LONGEST_KEY:
+            _check_key(key)
         if key in self.recent:
             raise _repeated(key)
         if len(self.recent) >= _RECENT_KEYS:
@@ -58,7 +58,9 @@ def _repeated(key: str) -> WriteError:
     return WriteError("this key was written before", "Give each sample a key of its own.", key=key)
 
 
-def _check_unusual(key: str) -> None:
+def _check_key(key: str) -> None:
+    if "." not in key and "/" not in key and key.isprintable() and 0 < len(key) <= LONGEST_KEY:
+        return
     *folders, last = key.split("/")
     if "." in last:
         raise WriteError("readers end a key at its first dot", "Replace the dots, with '_' for example.", key=key)

@@ -33,7 +33,7 @@ def scan(path: str, name: str) -> tuple[Entry, bytes]:
     with files.unpacked(path) as (stream, compressed):
         tar = TarScan(stream, path)
         for stretch in tar:
-            tabulator.add(stretch.members, stretch.offsets, stretch.sizes, stretch.checksums, stretch.heads)
+            tabulator.add(stretch.members, stretch.data, stretch.base, stretch.starts, stretch.sizes, stretch.checksums)
             parts.append((stretch.keys, stretch.members, stretch.targets, pa.array(stretch.types)))
     table = pa.table({index.KEY: pa.array([], pa.string())})
     if parts:

@@ -1,5 +1,6 @@
 """Write one shard and its index."""
 
+import collections
 import os
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,14 +12,15 @@ import pyarrow.compute as pc
 import xxhash
 
 from shardline.errors import WriteError
-from shardline.shards import tar_write
+from shardline.shards import tar_write, xxh64
 from shardline.shards.manifest import Entry
 from shardline.storage import files
 from shardline.writers.indexing import describe
 from shardline.writers.tabulating import Tabulator
 
-_FLUSH_AT = 4 << 20
-_SYNC_EVERY = 32 << 20
+_FLUSH_AT = 8 << 20
+_WRITES_AHEAD = 3
+_SYNC_EVERY = 16 << 20
 
 
 class ShardWriter:
@@ -40,17 +42,18 @@ class ShardWriter:
         self._tabulator, self._checksum = Tabulator(self.name), xxhash.xxh64()
         with files.writing(path):
             self._file = open(path + ".part", "wb")  # noqa: SIM115
-        self._pool = ThreadPoolExecutor(2, "shardline-write")
-        self._write: Future[None] | None = None
+        self._writer, self._syncer = (ThreadPoolExecutor(1, "shardline-write") for _ in range(2))
+        self._writes: collections.deque[Future[None]] = collections.deque()
         self._sync: Future[None] | None = None
 
     def add(self, key: str, members: list[str], contents: list[bytes], size: int, columns: Mapping[str, Any]) -> None:
         """Add a sample that takes `size` bytes of the tar. Each member's name comes with its dot."""
-        for name, value in columns.items():
-            values = self._columns.setdefault(name, [])
-            if len(values) < len(self._keys):
-                values += [None] * (len(self._keys) - len(values))
-            values.append(value)
+        if columns:
+            for name, value in columns.items():
+                values = self._columns.setdefault(name, [])
+                if len(values) < len(self._keys):
+                    values += [None] * (len(self._keys) - len(values))
+                values.append(value)
         self._keys.append(key)
         self._counts.append(len(members))
         self._members += members
@@ -61,7 +64,7 @@ class ShardWriter:
 
     def finish(self) -> Entry:
         self._flush()
-        self._send(tar_write.END, sync=True)
+        self._send(tar_write.END, last=True)
         samples = np.repeat(np.arange(len(self._keys)), self._counts)
         keys = pa.array(self._keys, pa.string())
         table = self._tabulator.table(keys, samples, self._tabulator.members, np.arange(len(samples)))
@@ -71,7 +74,8 @@ class ShardWriter:
             except (pa.ArrowException, UnicodeError) as cause:
                 remedy = "Give it values of one type."
                 raise WriteError(f"the column {name!r} cannot be stored ({cause})", remedy, self.name) from cause
-        self._wait(self._write)
+        for write in self._writes:
+            self._wait(write)
         entry, data = describe(self.path + ".part", self.name, table, self._checksum.hexdigest())
         files.write(self.path + ".index.part", data)
         self._wait(self._sync)
@@ -79,7 +83,8 @@ class ShardWriter:
         return entry
 
     def close(self) -> None:
-        self._pool.shutdown()
+        self._writer.shutdown()
+        self._syncer.shutdown()
         with files.writing(self.path):
             self._file.close()
 
@@ -90,23 +95,23 @@ class ShardWriter:
         keys = pa.array(self._keys[first:], pa.string())
         owners = keys.take(np.repeat(np.arange(len(keys)), self._counts[first:]))
         data, starts, sizes = tar_write.lay_out(pc.binary_join_element_wise(owners, members, ""), contents)
-        offsets = self._written + starts
-        self._send(data)
-        self._tabulator.add(members, offsets, sizes, list(map(xxhash.xxh64_intdigest, contents)), contents)
+        self._tabulator.add(members, data, self._written, starts, sizes, xxh64.of_each(data, starts, sizes))
+        self._send(data.data)
         self._members, self._contents = [], []
         self._flushed_keys, self._flushed_size = len(self._keys), self.size
 
-    def _send(self, data: bytes, sync: bool = False) -> None:
-        self._wait(self._write)
+    def _send(self, data: bytes | memoryview, last: bool = False) -> None:
+        if len(self._writes) == _WRITES_AHEAD:
+            self._wait(self._writes.popleft())
+        self._writes.append(self._writer.submit(self._put, data))
         self._checksum.update(data)
-        self._write = write = self._pool.submit(self._put, data)
         self._written += len(data)
         # Syncing along the way leaves little for the last sync, which the caller must wait for.
-        if sync or (self._written - self._synced >= _SYNC_EVERY and (not self._sync or self._sync.done())):
+        if last or (self._written - self._synced >= _SYNC_EVERY and (not self._sync or self._sync.done())):
             self._wait(self._sync)
-            self._sync, self._synced = self._pool.submit(self._sync_after, write), self._written
+            self._sync, self._synced = self._syncer.submit(self._sync_after, self._writes[-1]), self._written
 
-    def _put(self, data: bytes) -> None:
+    def _put(self, data: bytes | memoryview) -> None:
         self._file.write(data)
         self._file.flush()
 

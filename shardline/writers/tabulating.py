@@ -1,18 +1,16 @@
 """Build a shard's index from its files. Writing a shard and scanning one both end here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from shardline.codecs.arrays import Buffer
-from shardline.codecs.extensions import codec_for
+from shardline.codecs.extensions import Codec, codec_for
 from shardline.errors import ShardError
 from shardline.shards import index
-from shardline.shards.catalog import groups, join
-from shardline.shards.native import Ints
-
-_FILE = "file"
+from shardline.shards.catalog import groups
+from shardline.shards.native import Array, Bytes, Ints
 
 
 class Tabulator:
@@ -21,47 +19,45 @@ class Tabulator:
     def __init__(self, shard: str) -> None:
         self.shard = shard
         self.names: dict[str, int] = {}
-        self.count = 0
-        self._facts: list[pa.Table] = []
-        self._members: list[Ints] = []
+        self._count = 0
+        self._files: list[tuple[Array, ...]] = []
+        self._described: dict[Codec, _Descriptions] = {}
 
-    def add(self, members: pa.Array, offsets: Ints, sizes: Ints, checksums: list[int], heads: Sequence[Buffer]) -> None:
-        """Add files. A member's name comes with its dot, and is empty for a file outside any sample."""
+    def add(self, members: pa.Array, data: Bytes, base: int, starts: Ints, sizes: Ints, checksums: Array) -> None:
+        """Add files that start in `data`, which lies at `base` in the tar.
+
+        A member's name comes with its dot, and is empty for a file outside any sample.
+        """
         encoded = members.dictionary_encode()
-        numbers = [self._number(name[1:].lower()) if name else -1 for name in encoded.dictionary.to_pylist()]
-        codes = encoded.indices.to_numpy()
-        self._members.append(np.array(numbers, np.int64)[codes])
-        names, sums = list(self.names), np.array(checksums, np.uint64)
+        names, codes = [name.lower() for name in encoded.dictionary.to_pylist()], encoded.indices.to_numpy()
+        numbers = np.array([self._number(name[1:]) if name else -1 for name in names])
+        self._files.append((numbers[codes], base + starts, sizes, checksums))
         for code, at in groups(codes):
-            facts = {_FILE: self.count + at, ".offset": offsets[at], ".bytes": sizes[at], ".checksum": sums[at]}
-            codec = codec_for(names[numbers[code]] if numbers[code] >= 0 else "")
-            if codec.describe:
-                unknown = (None,) * len(codec.columns)
-                found = map(codec.describe, map(heads.__getitem__, at.tolist()), sizes[at].tolist())
-                columns = zip(*[values or unknown for values in found], strict=True)
-                facts.update(zip(codec.columns, map(pa.array, columns), strict=True))
-            self._facts.append(pa.table(facts))
-        self.count += len(codes)
+            if (codec := codec_for(names[code][1:])).describe:
+                descriptions = self._described.setdefault(codec, _Descriptions(codec))
+                descriptions.add(self._count + at, data, starts[at], sizes[at])
+        self._count += len(codes)
 
     @property
     def members(self) -> Ints:
         """Each file's position in `names`, or -1."""
-        return np.concatenate(self._members or [np.empty(0, np.int64)])
+        return np.concatenate([files[0] for files in self._files])
 
     def table(self, keys: pa.Array, samples: Ints, members: Ints, holders: Ints) -> pa.Table:
         """Return the index in which the files `holders` are the `members` of the `samples`."""
         columns = {index.KEY: keys}
-        if self._facts:
-            facts = join(self._facts).combine_chunks()
-            places = np.empty(self.count, np.int64)
-            places[facts[_FILE].to_numpy()] = np.arange(self.count)
-            for name, number in sorted(self.names.items()):
-                rows, own = np.full(len(keys), -1), members == number
-                rows[samples[own]] = places[holders[own]]
-                taken = pa.array(rows, mask=rows < 0)
-                for suffix in (".offset", ".bytes", ".checksum", *codec_for(name).columns):
-                    if suffix in facts.column_names and (column := facts[suffix].take(taken)).null_count < len(keys):
-                        columns[name + suffix] = column
+        _, *places = map(np.concatenate, zip(*self._files, strict=True))
+        described = {codec: descriptions.table(self._count) for codec, descriptions in self._described.items()}
+        for name, number in sorted(self.names.items()):
+            files, own = np.full(len(keys), -1), members == number
+            files[samples[own]] = holders[own]
+            for suffix, values in zip((".offset", ".bytes", ".checksum"), places, strict=True):
+                columns[name + suffix] = pa.array(values[files], mask=files < 0)
+            if (codec := codec_for(name)) in described:
+                distinct, rows = described[codec]
+                taken = pa.array(rows[files], mask=(files < 0) | (rows[files] < 0))
+                found = ((suffix, values.take(taken)) for suffix, values in zip(codec.columns, distinct, strict=True))
+                columns.update((name + suffix, values) for suffix, values in found if values.null_count < len(keys))
         return pa.table(columns)
 
     def _number(self, name: str) -> int:
@@ -73,3 +69,47 @@ class Tabulator:
                 member=name,
             )
         return self.names.setdefault(name, len(self.names))
+
+
+class _Descriptions:
+    """What one codec says of its files. Where a short header tells all, each distinct header is looked at once."""
+
+    def __init__(self, codec: Codec) -> None:
+        self._codec = codec
+        self._files: list[Ints] = []
+        self._sizes: list[Ints] = []
+        self._found: list[Any] = []
+
+    def add(self, files: Ints, data: Bytes, starts: Ints, sizes: Ints) -> None:
+        self._files.append(files)
+        self._sizes.append(sizes)
+        held = np.minimum(sizes, len(data) - starts)
+        if self._codec.header_sizes:
+            cuts = np.stack([starts, starts + np.minimum(self._codec.header_sizes(data, starts), held)], axis=1)
+            buffers = [None, pa.py_buffer(cuts), pa.py_buffer(data)]
+            with_gaps = pa.Array.from_buffers(pa.large_binary(), cuts.size - 1, buffers)
+            self._found.append(with_gaps.take(np.arange(0, cuts.size, 2)))
+        else:
+            view = data.data
+            heads = (view[start:stop] for start, stop in zip(starts.tolist(), (starts + held).tolist(), strict=True))
+            self._found += self._describe(heads, sizes)
+
+    def table(self, count: int) -> tuple[list[pa.Array], Ints]:
+        """Return the codec's columns, and the row in them of each of `count` files (-1 for another codec's)."""
+        files, sizes, found = np.concatenate(self._files), np.concatenate(self._sizes), self._found
+        rows = np.full(count, -1)
+        rows[files] = np.arange(len(files))
+        if self._codec.header_sizes:
+            headers = pa.concat_arrays(found)
+            kinds, lengths = (values.dictionary_encode().indices.to_numpy() for values in (headers, pa.array(sizes)))
+            pairs = pa.array(kinds.astype(np.int64) << 32 | lengths).dictionary_encode()
+            rows[files] = codes = pairs.indices.to_numpy()
+            examples = np.empty(len(pairs.dictionary), np.int64)
+            examples[codes] = np.arange(len(codes))
+            found = self._describe(headers.take(examples).to_pylist(), sizes[examples])
+        return list(map(pa.array, zip(*found, strict=True))), rows
+
+    def _describe(self, heads: Iterable[Any], sizes: Ints) -> list[tuple[Any, ...]]:
+        assert self._codec.describe
+        unknown = (None,) * len(self._codec.columns)
+        return [values or unknown for values in map(self._codec.describe, heads, sizes.tolist())]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from types import TracebackType
 from typing import Any
 
-from shardline.codecs import extensions
+from shardline.codecs.extensions import encoder_for
 from shardline.errors import WriteError, explain
 from shardline.shards import manifest
 from shardline.shards.manifest import Entry
@@ -18,6 +18,7 @@ from shardline.writers.staging import Staging
 
 SHARD_SIZE = "256MB"
 
+_Order = tuple[list[tuple[str, str, dict[type, Any]]], list[str]]
 _ORIGINS = ("__key__", "__url__", "__local_path__")
 
 
@@ -41,7 +42,7 @@ class Writer:
         manifest.encode_metadata(self.metadata)
         self._limit = files.byte_count("shard_size", shard_size)
         self._keys, self._columns = checks.Keys(), checks.Columns()
-        self._orders: dict[tuple[str, ...], tuple[list[tuple[str, str]], list[str]]] = {}
+        self._orders: dict[tuple[str, ...], _Order] = {}
         self._entries: list[Entry] = []
         self._shard: ShardWriter | None = None
         self._staging = Staging(location, overwrite)
@@ -59,8 +60,9 @@ class Writer:
         try:
             self._keys.check(key)
             order, names = self._orders.get(tuple(members)) or self._order(key, members)
-            for given, member in order:
-                content = extensions.encode(member, members[given])
+            for given, member, encoders in order:
+                kind = type(value := members[given])
+                content = (encoders.get(kind) or encoders.setdefault(kind, encoder_for(member, kind)))(value)
                 contents.append(content)
                 size += stored_size(len(content))
             if columns:
@@ -114,11 +116,11 @@ class Writer:
         else:
             self.abort()
 
-    def _order(self, key: str, members: Mapping[str, Any]) -> tuple[list[tuple[str, str]], list[str]]:
-        """Return each given name with its stored one, sorted by the latter, and the stored names with their dots."""
-        order = [(name, checks.member_name(key, name)) for name, _ in members.items() if name not in _ORIGINS]
+    def _order(self, key: str, members: Mapping[str, Any]) -> _Order:
+        """Return each given name with its stored one and its encoders by type, and the stored names with dots."""
+        order: Any = [(name, checks.member_name(key, name), {}) for name, _ in members.items() if name not in _ORIGINS]
         order.sort(key=lambda pair: pair[1])
-        names = ["." + member for _, member in order]
+        names = ["." + member for _, member, _ in order]
         if not names:
             raise WriteError("the sample has no members", "A tar cannot hold it: give at least one.", key=key)
         if len(set(names)) < len(names):

@@ -43,6 +43,7 @@ class Epoch:
             raise UsageError("the dataset has no samples", "Check the source, and any where() or take().")
         self._setting = Setting(population, epoch, window, history[0][0] if history else world)
         self._units = batching.units(self._setting)
+        self.whole = not window.size
         self._rests: list[Rest] = []
         self.done = sum(steps for _, steps in history)
         stretches = history if history and history[-1][0] == world else (*history, (world, 0))

@@ -58,11 +58,10 @@ class Population:
                 continue
             # Whole shards can be planned from the manifest, so a large draw takes as few partial ones as it can.
             numbers = np.arange(len(counts)) if self.seed is None else chance.permutation(key, len(counts))
-            ends = np.cumsum(counts[numbers])
-            for at in np.flatnonzero((ends > low) & (ends - counts[numbers] < high) & (counts[numbers] > 0)).tolist():
-                count = int(counts[numbers[at]])
-                first, stop = max(low - ends[at] + count, 0), min(high - ends[at] + count, count)
-                yield draw.first + int(numbers[at]), None if stop - first == count else np.arange(first, stop)
+            sizes = counts[numbers]
+            firsts, stops = (np.clip(edge - np.cumsum(sizes) + sizes, 0, sizes) for edge in (low, high))
+            for number, first, stop, size in np.stack([numbers, firsts, stops, sizes], 1)[stops > firsts].tolist():
+                yield draw.first + number, None if stop - first == size else np.arange(first, stop)
 
 
 class Pieces:

@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from shardline.pipelines.plans.population import Pieces
 from shardline.pipelines.plans.units import Setting, Spans
 from shardline.shards.catalog import groups
 from shardline.shards.lengths import length_class, longest_in
-from shardline.shards.native import Ints
+from shardline.shards.native import Array, Ints
 
 # Under a budget, a batch spans lengths about this far apart at most, which keeps padding under 5%.
 _REACH = 1.065
@@ -38,12 +39,13 @@ class Bucket:
 
     def units(self, setting: Setting) -> "Samples":
         pieces = Pieces(setting.population, setting.epoch)
-        found, longest = [], 0
+        found: list[tuple[Any, Array]] = []
+        longest = 0
         for piece in range(len(pieces)):
             summary = pieces.summary(piece, self.by)
             longest = max(longest, summary.longest)
             if self.budget is not None and longest > self.budget:
-                position = pieces.positions(np.array([piece]), pieces.lengths(piece, self.by).argmax(keepdims=True))
+                position = pieces.positions(np.array([piece]), pieces.lengths(piece, self.by).argmax(0, keepdims=True))
                 raise UsageError(
                     f"its {self.by} is {longest}, more than the budget of {self.budget}",
                     "Raise the budget, or leave long samples out with where().",
@@ -57,7 +59,7 @@ class Bucket:
         if self.exact:
             lengths = np.unique(np.concatenate([values for values, _ in found]))
         else:
-            lengths = np.minimum(longest_in(np.arange(length_class(np.array(longest)) + 1)), longest)
+            lengths = np.minimum(longest_in(np.arange(int(length_class(np.array(longest))) + 1)), longest)
         if self.exact and len(lengths) * len(pieces) > _MOST_CELLS:
             cause = f"{len(lengths):,} different lengths in {len(pieces):,} shards are too many for exact=True"
             raise UsageError(cause, "Bucket without it and pad, or round the lengths when you write them.")
@@ -76,7 +78,7 @@ class Samples:
     """Units that are samples. `cells[c, p]` counts those of class c in piece p, and the row runs through the cells
     in that order. So only the pieces that a batch touches need their index read."""
 
-    def __init__(self, setting: Setting, pieces: Pieces, cells: Ints, rule: Rule, by: str | None = None) -> None:
+    def __init__(self, setting: Setting, pieces: Pieces, cells: Array, rule: Rule, by: str = "") -> None:
         self.rule, self.counts = rule, cells.sum(axis=1, dtype=np.int64)
         self._setting, self._pieces, self._by = setting, pieces, by
         self._class_starts = np.concatenate([[0], np.cumsum(self.counts)])

@@ -15,6 +15,7 @@ from shardline.shards.catalog import Catalog, Wanted, groups, join
 from shardline.shards.lengths import Lengths
 from shardline.shards.native import Array, Bytes, Ints
 from shardline.shards.rows import Rows
+from shardline.shards.sheet import Sheet
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,13 +63,13 @@ class Selection:
                 masks[number] = np.packbits(mask) if mask.any() else np.empty(0, np.uint8)
         return Selection(self.catalog, masks)
 
-    def rows(self, positions: Ints, wanted: Wanted) -> Rows:
+    def sheet(self, positions: Ints, wanted: Wanted, keep: bool = True) -> Sheet:
         numbers = np.searchsorted(self.starts, positions, "right") - 1
         ordinals = positions - self.starts[numbers]
         for number, at in groups(numbers) if self.masks else ():
             if number in self.masks:
                 ordinals[at] = self._ordinals(number)[ordinals[at]]
-        return Rows(self.catalog, numbers, ordinals, wanted)
+        return Sheet(self.catalog, numbers, ordinals, wanted, keep)
 
     def column(self, name: str, numbers: Sequence[int] | None = None) -> pa.ChunkedArray:
         """Return a column for the selected samples of some shards, or of all. It is null where a shard lacks it."""
@@ -113,7 +114,7 @@ class Selection:
         return stored or Lengths.of(self.lengths(number, name))
 
     def origin(self, position: int) -> tuple[str, str]:
-        return self.rows(np.array([position]), Wanted()).origin(0)[:2]
+        return Rows(self.sheet(np.array([position]), Wanted()), np.arange(1)).origin(0)[:2]
 
     def _ordinals(self, number: int) -> Ints:
         if number in self.masks:

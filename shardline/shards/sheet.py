@@ -1,0 +1,103 @@
+"""The index rows of many samples in one table, with their shards open. Batches pick their rows from it."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardline.shards import index
+from shardline.shards.catalog import Catalog, Wanted, groups, join
+from shardline.shards.native import Array, Ints
+
+_T = TypeVar("_T")
+
+
+class Sheet:
+    """The samples `ordinals` of the shards `numbers`, in that order. There is at least one.
+
+    With `keep`, the shards' indexes stay in the catalog for other sheets.
+    """
+
+    def __init__(self, catalog: Catalog, numbers: Ints, ordinals: Ints, wanted: Wanted, keep: bool = True) -> None:
+        self.catalog = catalog
+        self.flags = catalog.starts[numbers] + ordinals
+        """Each sample's number among all of the catalog's."""
+        self.slots = np.empty(len(numbers), np.int32)
+        """Each sample's shard, as a position in `shards`."""
+        self.shards: list[int] = []
+        wanted = Wanted(wanted.columns | {index.KEY}, wanted.members)
+        tables, orders = [], []
+        for number, at in groups(numbers):
+            self.slots[at] = len(self.shards)
+            self.shards.append(number)
+            table, own = catalog.table(number, wanted, keep), ordinals[at]
+            tables.append(table if len(own) == len(table) and (np.diff(own) > 0).all() else table.take(own))
+            orders.append(at)
+        self.table = join(tables).combine_chunks()
+        if (np.diff(numbers) < 0).any():
+            places = np.empty(len(numbers), np.int64)
+            places[np.concatenate(orders)] = np.arange(len(numbers))
+            self.table = self.table.take(places)
+        self.members = index.members_of(self.table.column_names)
+        keys = self.table[index.KEY].chunk(0)
+        self.key_cuts = np.frombuffer(keys.buffers()[1], np.int32)[keys.offset :]
+        self.key_text = np.frombuffer(keys.buffers()[2], np.uint8)
+        self._members: dict[str, Member] = {}
+        self.open()
+
+    def member(self, names: str) -> "Member":
+        """Return a member of all these samples. Of the alternatives in `a;b`, each sample gives the first it has."""
+        if names not in self._members:
+            self._members[names] = Member(self.table, names)
+        return self._members[names]
+
+    def open(self) -> None:
+        """Take the shards' files as they are now."""
+        held = [self.catalog.file(number) for number in self.shards]
+        paths = np.array([os.fsencode(file.path) + b"\0" for file in held]).view(np.uint8).reshape(len(held), -1)
+        self.files = held, np.array([file.descriptor for file in held], np.int32), paths
+
+
+class Member:
+    """Where one member of each of a sheet's samples lies, and what the index knows of it."""
+
+    def __init__(self, table: pa.Table, names: str) -> None:
+        self.names, self._table = names, table
+        stored = index.members_of(table.column_names)
+        self.alternatives = [names] if names in stored else [name for name in names.split(";") if name in stored]
+        self._choice = np.full(len(table), -1, np.int16)
+        for at, name in reversed(list(enumerate(self.alternatives))):
+            self._choice[table[f"{name}.offset"].is_valid().to_numpy()] = at
+        self.present: Array = self._choice >= 0
+        self.complete = bool(self.present.all())
+        self.offsets, self.sizes, self.checksums = map(self._numbers, (".offset", ".bytes", ".checksum"))
+        self._derived: dict[Any, Any] = {}
+
+    def name(self, row: int) -> str:
+        return self.alternatives[self._choice[row]] if self.present[row] else self.names
+
+    def column(self, suffix: str) -> pa.Array | None:
+        """Return the index column `<member><suffix>`, or None if no sample has it."""
+        chosen = [
+            (at, self._table[name + suffix].chunk(0))
+            for at, name in enumerate(self.alternatives)
+            if name + suffix in self._table.column_names
+        ]
+        if len(self.alternatives) == 1 or not chosen:
+            return chosen[0][1] if chosen else None
+        return functools.reduce(pc.coalesce, (pc.if_else(self._choice == at, values, None) for at, values in chosen))
+
+    def derive(self, make: Callable[..., _T], *settings: Any) -> _T:
+        """Return `make(self, *settings)`, worked out once for all batches that share the sheet."""
+        if (make, settings) not in self._derived:
+            self._derived[make, settings] = make(self, *settings)
+        return self._derived[make, settings]
+
+    def _numbers(self, suffix: str) -> Ints:
+        column = self.column(suffix)
+        column = pa.nulls(len(self._table), pa.int64()) if column is None else column
+        return (column.fill_null(0) if column.null_count else column).to_numpy().view(np.int64)
