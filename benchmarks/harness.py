@@ -104,7 +104,7 @@ class Contest:
                     writer.call("store", self.root / "tiny", self.tiny)
             self.processes = {SUBJECT: self._launch(SUBJECT), **self.processes}
         for name, process in self.processes.items():
-            self.entries[name] = Entry(process.call("version"))
+            self.entries[name] = Entry(process.call("version"), self.contestants[name].target)
             if self.workload.member and not (self.root / name).exists():
                 process.call("store", self.root / name, self.source)
             process.call("preload", self.source)
@@ -143,9 +143,10 @@ class Contest:
             for name in names:
                 self.entries[name].rounds.append(self._time(self.processes[name], ROUND_SECONDS))
             if number == 0:
-                rates = sorted((self.entries[name].rate for name in names if name != SUBJECT), reverse=True)
+                peers = [name for name in names if name != SUBJECT and not self.entries[name].target]
+                rates = sorted((self.entries[name].rate for name in peers), reverse=True)
                 needed = max(min(rates[:FINALISTS], default=0), OUTCLASSED * max(rates, default=0))
-                names = [name for name in names if name == SUBJECT or self.entries[name].rate >= needed]
+                names = [name for name in names if name not in peers or self.entries[name].rate >= needed]
             # So that drift in the machine's speed favours no place in the order.
             names.reverse()
 

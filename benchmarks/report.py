@@ -31,10 +31,11 @@ def markdown(result: Result) -> str:
         *(_row(name, entry) for name, entry in ranked),
         "",
     ]
-    if ratios := result.ratios:
+    for name, target, ratios in result.comparisons:
         lines.append(
-            f"- Ratio to {result.fastest_peer}, the fastest peer: {median(ratios):.2f}x "
-            f"({min(ratios):.2f} to {max(ratios):.2f}). Target {result.target:g}x: {'met' if result.met else 'MISSED'}."
+            f"- Ratio to {name}{', the fastest peer' * (name == result.fastest_peer)}: {median(ratios):.2f}x "
+            f"({min(ratios):.2f} to {max(ratios):.2f}). "
+            f"Target {target:g}x: {'met' if median(ratios) >= target else 'MISSED'}."
         )
     if (ours := result.entries.get(SUBJECT)) and ours.added_memory:
         lines += [
@@ -46,8 +47,5 @@ def markdown(result: Result) -> str:
 
 
 def as_json(results: Sequence[Result]) -> str:
-    workloads = [
-        asdict(result) | {"fastest_peer": result.fastest_peer, "ratios": result.ratios, "met": result.met}
-        for result in results
-    ]
+    workloads = [asdict(result) | {"comparisons": result.comparisons} for result in results]
     return json.dumps({"machine": MACHINE, "workloads": workloads}, indent=2) + "\n"

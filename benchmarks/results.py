@@ -9,9 +9,12 @@ from benchmarks.workload import SUBJECT, Settings
 
 @dataclass(slots=True)
 class Entry:
-    """One contestant's figures. Only shardline has `first_epoch` and `added_memory`."""
+    """One contestant's figures.
+
+    Only a baseline has a `target`, and only shardline has `first_epoch` and `added_memory`."""
 
     version: str
+    target: float | None = None
     settings: Settings = field(default_factory=dict)
     trials: list[tuple[Settings, float]] = field(default_factory=list)
     rounds: list[float] = field(default_factory=list)
@@ -33,17 +36,18 @@ class Result:
 
     @property
     def fastest_peer(self) -> str | None:
-        peers = (name for name in self.entries if name != SUBJECT)
+        peers = (name for name, entry in self.entries.items() if name != SUBJECT and not entry.target)
         return max(peers, key=lambda name: self.entries[name].rate, default=None)
 
     @property
-    def ratios(self) -> list[float]:
-        """shardline's rate over the fastest peer's, round by round. Empty unless both ran."""
-        if SUBJECT not in self.entries or not self.fastest_peer:
-            return []
-        ours, theirs = self.entries[SUBJECT].rounds, self.entries[self.fastest_peer].rounds
-        return [our / their for our, their in zip(ours, theirs, strict=False)]
-
-    @property
-    def met(self) -> bool | None:
-        return median(self.ratios) >= self.target if self.ratios else None
+    def comparisons(self) -> list[tuple[str, float, list[float]]]:
+        """The fastest peer and each baseline, with the target and shardline's ratio to it round by round."""
+        targets = {name: entry.target for name, entry in self.entries.items() if entry.target}
+        if self.fastest_peer:
+            targets[self.fastest_peer] = self.target
+        ours = self.entries[SUBJECT].rounds if SUBJECT in self.entries else []
+        return [
+            (name, target, [our / their for our, their in zip(ours, self.entries[name].rounds, strict=False)])
+            for name, target in targets.items()
+            if ours
+        ]

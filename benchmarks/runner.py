@@ -34,7 +34,10 @@ class Runner:
         unfinished = folder.with_suffix(".part")
         for stale in (folder, unfinished):
             shutil.rmtree(stale, ignore_errors=True)
-        self.library.write(unfinished, self.workload.samples(source), self.workload.member, source.count)
+        if self.contestant.store:
+            self.contestant.store(self.library, unfinished, source)
+        else:
+            self.library.write(unfinished, self.workload.samples(source), self.workload.member, source.count)
         unfinished.rename(folder)
 
     def preload(self, source: Source) -> None:

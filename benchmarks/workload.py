@@ -47,14 +47,19 @@ class Job:
 class Contestant:
     """A module of `benchmarks.libraries`, and `start(library, folder, source, **settings)`, which sets it to work.
 
-    `options` lists the candidate values of each setting, the likeliest first."""
+    `options` lists the candidate values of each setting, the likeliest first. `module` names the library if `name`
+    does not. `store(library, folder, source)` takes the place of the library's own `write`. With a `target`, this is
+    a baseline that shardline should beat by that ratio, and it does not count as a peer."""
 
     name: str
     start: Callable[..., Job]
     options: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    module: str | None = None
+    store: Callable[[ModuleType, Path, Source], object] | None = None
+    target: float | None = None
 
     def library(self) -> ModuleType:
-        return import_module(f"benchmarks.libraries.{self.name}")
+        return import_module(f"benchmarks.libraries.{self.module or self.name}")
 
 
 @dataclass(frozen=True, slots=True)

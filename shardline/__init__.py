@@ -1,8 +1,8 @@
 """Feed model training from WebDataset tar shards."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from shardline import collators, lazy
 from shardline.errors import (
     DecodeError,
     ShardError,
@@ -16,27 +16,38 @@ from shardline.errors import (
 
 if TYPE_CHECKING:
     from shardline.codecs.image import Image
+    from shardline.collators.layout import Column, Field
     from shardline.collators.padding import Pad
     from shardline.pipelines.batches import Batches
     from shardline.pipelines.dataset import Dataset, concat, mix, open
     from shardline.pipelines.loader import Loader
-    from shardline.pipelines.recipe import Column, Field
     from shardline.writers.folder import pack_folder
     from shardline.writers.indexing import index_shards
     from shardline.writers.writer import Writer
 
-# Names are imported on first use, so that `import shardline` and `shardline --help` load no heavy library.
-_HOMES = {
-    "Image": "codecs.image",
-    "Pad": "collators.padding",
-    "Batches": "pipelines.batches",
-    **dict.fromkeys(("Dataset", "concat", "mix", "open"), "pipelines.dataset"),
-    "Loader": "pipelines.loader",
-    **dict.fromkeys(("Column", "Field"), "pipelines.recipe"),
-    "pack_folder": "writers.folder",
-    "index_shards": "writers.indexing",
-    "Writer": "writers.writer",
-}
+__getattr__ = lazy.exports(
+    __name__,
+    {
+        "codecs.image": "Image",
+        "collators.layout": "Column Field",
+        "collators.padding": "Pad",
+        "pipelines.batches": "Batches",
+        "pipelines.dataset": "Dataset concat mix open",
+        "pipelines.loader": "Loader",
+        "writers.caffe": "pack_caffe pack_caffe2",
+        "writers.coco": "pack_coco",
+        "writers.folder": "pack_folder",
+        "writers.indexing": "index_shards",
+        "writers.reid": "pack_reid",
+        "writers.segmentation": "pack_segmentation",
+        "writers.table": "pack_table",
+        "writers.text": "pack_text",
+        "writers.tfrecord": "pack_tfrecord",
+        "writers.voc": "pack_voc",
+        "writers.voxels": "pack_voxels",
+        "writers.writer": "Writer",
+    },
+)
 
 __all__ = [
     "Batches",
@@ -55,19 +66,13 @@ __all__ = [
     "UsageError",
     "WriteError",
     "Writer",
+    "collators",
     "concat",
     "index_shards",
     "mix",
     "open",
     "pack_folder",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'shardline' has no attribute {name!r}")
-    globals()[name] = value = getattr(importlib.import_module(f"shardline.{_HOMES[name]}"), name)
-    return value
 
 
 def __dir__() -> list[str]:

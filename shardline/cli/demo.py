@@ -41,13 +41,14 @@ def run(epochs: int) -> None:
         pictures, shards = Path(scratch, "pictures"), Path(scratch, "shards")
         draw_pictures(pictures)
         packed = pack_folder(pictures, shards, shard_size="4MB")
-        print(f"Packed {summary(packed.samples, packed.shards, packed.bytes)}: {', '.join(packed.classes)}")
+        classes = packed.metadata["classes"]
+        print(f"Packed {summary(packed.samples, packed.shards, packed.bytes)}: {', '.join(classes)}")
 
         image = Image(32, crop="random", scale=(0.7, 1.0), flip=True, mean=0.5, std=0.25)
         batches = open_dataset(shards).shuffle(seed=0).batch(64).decode({"jpg": image, "cls": int})
         loader = batches.prefetch()
         torch.manual_seed(0)
-        model = _model(len(packed.classes))
+        model = _model(len(classes))
         optimiser = torch.optim.Adam(model.parameters(), 3e-3)
         for epoch in range(1, epochs + 1):
             total, right, began = 0.0, 0, time.perf_counter()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 
 @contextlib.contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+def progress_bar(title: str) -> Iterator[Callable[[int, int | None], None]]:
     """Yield a function that takes the bytes done and in all. Nothing is drawn unless stderr is a terminal."""
     from rich import progress
     from rich.console import Console

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from shardline.cli import pack
+from shardline.cli import pack_folder, pack_records, pack_reid, pack_sequences, pack_voxels, packing  # noqa: F401
 from shardline.cli.display import progress_bar, summary
 from shardline.errors import ShardlineError
 
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.add_typer(pack.app, name="pack")
+app.add_typer(packing.app, name="pack")
 
 
 @app.command(epilog="Example: shardline index 'data/train-{0000..0146}.tar'")
@@ -24,7 +24,7 @@ def index(
     source: Annotated[list[str], typer.Argument(help="Folders, tar files or patterns.")],
     out: Annotated[str | None, typer.Option(help="Keep the index in this folder, for sl.open(index=...).")] = None,
     force: Annotated[bool, typer.Option("--force", help="Read shards again even if their index seems to fit.")] = False,
-    workers: pack.Workers = None,
+    workers: packing.Workers = None,
 ) -> None:
     """Index shards that other tools wrote. The shards stay as they are."""
     from shardline.writers.indexing import index_shards

@@ -15,6 +15,7 @@ from shardline.shards.native import Array, Bytes, Ints
 
 _CROPS = {None: resample.WHOLE, "center": resample.CENTER, "random": resample.RANDOM}
 _CHANNELS = {"RGB": resample.RGB, "BGR": resample.BGR, "L": resample.GREY}
+_SCALING = ("mean", "std", "multiplier", "offset")
 _DTYPES = ("uint8", "float16", "float32", "float64")
 
 
@@ -28,8 +29,8 @@ class Image:
     and takes the middle. `flip` mirrors half of the images.
 
     Pixels are uint8. With `mean` and `std`, in the order of `channels`, they are `(pixel / 255 - mean) / std` as
-    float32 or `dtype`. A float `dtype` alone gives `pixel / 255`. `member` is where the bytes come from, such as
-    `"jpg;png"`, if not from the field's own name.
+    float32 or `dtype`. With `multiplier` and `offset` instead, they are `pixel * multiplier + offset`. A float `dtype`
+    alone gives `pixel / 255`. `member` is where the bytes come from, such as `"jpg;png"`, if not the field's name.
     """
 
     size: int | Sequence[int] | None = None
@@ -38,6 +39,8 @@ class Image:
     flip: bool = False
     mean: float | Sequence[float] | None = None
     std: float | Sequence[float] | None = None
+    multiplier: float | Sequence[float] | None = None
+    offset: float | Sequence[float] | None = None
     layout: str = "CHW"
     dtype: Any = None
     channels: str = "RGB"
@@ -72,33 +75,38 @@ class Image:
     @functools.cached_property
     def levels(self) -> Array:
         """The output value of each channel for each of the 256 pixel values."""
-        count, scaled = len(self.channels), self.mean is not None or self.std is not None
+        count, scaled = len(self.channels), any(getattr(self, name) is not None for name in _SCALING)
         name = getattr(self.dtype, "__name__", str(self.dtype or ("float32" if scaled else "uint8")))
         name = name.removeprefix("torch.")
-        one_of("dtype, with mean and std given," if scaled else "dtype", name, _DTYPES[scaled:])
+        one_of("dtype, with the pixels scaled," if scaled else "dtype", name, _DTYPES[scaled:])
         values = np.tile(np.arange(256), (count, 1))
         if name == "uint8":
             return values.astype(np.uint8)
-        mean, std = self.statistics
-        return ((values / 255 - mean) / std).astype(name)
+        scale, shift = self.scaling
+        return (values * scale + shift).astype(name)
 
     @functools.cached_property
-    def statistics(self) -> tuple[Array, Array]:
-        """The mean and the deviation, each of shape (channels, 1)."""
-        count = len(self.channels)
-        try:
-            mean, std = (
-                np.broadcast_to(np.asarray(default if value is None else value, float).reshape(-1, 1), (count, 1))
-                for value, default in ((self.mean, 0), (self.std, 1))
-            )
-        except (TypeError, ValueError) as cause:
-            remedy = f"Give one number each, or {count} for channels={self.channels!r}."
-            raise UsageError(f"mean is {self.mean!r} and std is {self.std!r}", remedy) from cause
+    def scaling(self) -> tuple[Array, Array]:
+        """What a float pixel is multiplied by and what is then added, each of shape (channels, 1)."""
+        if self.multiplier is not None or self.offset is not None:
+            if self.mean is not None or self.std is not None:
+                raise UsageError("the pixels are scaled in two ways", "Give mean and std, or multiplier and offset.")
+            return self._per_channel("multiplier", 1), self._per_channel("offset", 0)
+        mean, std = self._per_channel("mean", 0), self._per_channel("std", 1)
         if (mean > 1).any() or (std > 2).any():
             raise UsageError("mean and std look like values on the 0-255 scale", "Divide them by 255.")
-        if not (std > 0).all() or not np.isfinite(mean).all():
-            raise UsageError(f"mean is {self.mean!r} and std is {self.std!r}", "Give numbers, with std above 0.")
-        return mean, std
+        if not (std > 0).all():
+            raise UsageError(f"std is {self.std!r}", "Give numbers above 0.")
+        return 1 / (255 * std), -mean / std
+
+    def _per_channel(self, name: str, default: float) -> Array:
+        value, count = getattr(self, name), len(self.channels)
+        try:
+            numbers = np.asarray_chkfinite(default if value is None else value, float)
+            return np.broadcast_to(numbers.reshape(-1, 1), (count, 1))
+        except (TypeError, ValueError) as cause:
+            remedy = f"Give one number, or {count} for channels={self.channels!r}."
+            raise UsageError(f"{name} is {value!r}", remedy) from cause
 
     def shape(self, height: int = 0, width: int = 0) -> tuple[int, int, int]:
         """Return the output's shape, for an image of this size if `size` is None."""
@@ -107,7 +115,7 @@ class Image:
 
     def unscaled(self) -> "Image":
         """Return the same image as uint8, for a device that normalises it."""
-        return dataclasses.replace(self, mean=None, std=None, dtype=None)
+        return dataclasses.replace(self, mean=None, std=None, multiplier=None, offset=None, dtype=None)
 
     def place(self, sizes: Ints, seeds: Ints) -> Ints:
         """Return the crop and the flip of images of `sizes` (height, width), in the form that `resample` names."""

@@ -17,9 +17,9 @@ from shardline.shards.native import Array, Ints
 class Misfit(Exception):
     """The value at `position` does not fit the batch. The caller knows which sample that is."""
 
-    def __init__(self, position: int, cause: str, remedy: str) -> None:
-        super().__init__(position, cause, remedy)
-        self.position, self.cause, self.remedy = position, cause, remedy
+    def __init__(self, position: int, cause: str, remedy: str, member: str | None = None) -> None:
+        super().__init__(position, cause, remedy, member)
+        self.position, self.cause, self.remedy, self.member = position, cause, remedy, member
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from shardline.collators.layout import Layout
 from shardline.collators.padding import Pad
 from shardline.errors import UsageError
+from shardline.pipelines.columns import Columns
 from shardline.pipelines.loader import Loader
 from shardline.pipelines.plans.packed import Pack
 from shardline.pipelines.plans.population import Population
@@ -50,10 +52,19 @@ class Batches:
                 raise UsageError(f"pad() was given {how!r} for {name!r}", "Give sl.Pad(value=..., axis=...).")
         return self._with(pads=True, padded=named and {name: how or Pad() for name, how in named.items()})
 
-    def collate(self, function: Callable[..., Any], *, processes: bool | None = None) -> "Batches":
-        """Make each batch by calling `function` on its list of samples."""
+    def collate(self, how: Layout | Callable[..., Any], *, processes: bool | None = None) -> "Batches":
+        """Make each batch in a layout of `sl.collators`, or by calling a function on its list of samples."""
         self._refuse_after("collate", self._assembled)
-        return self._with(collate=Function.of("collate", function, processes))
+        if isinstance(how, type) and issubclass(how, Layout):
+            raise UsageError(f"collate() was given the class {how.__name__}", f"Give {how.__name__}(...).")
+        if not isinstance(how, Layout):
+            return self._with(collate=Function.of("collate", how, processes))
+        if self._recipe.fields or self._recipe.maps:
+            cause = f"{type(how).__name__} reads and decodes its members itself"
+            raise UsageError(cause, "Drop decode() and map(), and change its batches in map_batch().")
+        assembly = how.assembly(self._metadata, Columns(self._population.selection))
+        fields = {name: field_of(name, given) for name, given in assembly.fields.items()}
+        return self._with(decodes=True, fields=fields, padded=assembly.padded or None, assembly=assembly)
 
     def map_batch(self, function: Callable[..., Any], *, processes: bool | None = None) -> "Batches":
         """Replace each batch by what `function` returns."""
@@ -92,7 +103,7 @@ class Batches:
 
     @property
     def _assembled(self) -> bool:
-        return bool(self._recipe.pads or self._recipe.collate or self._recipe.finish)
+        return bool(self._recipe.pads or self._recipe.collate or self._recipe.assembly or self._recipe.finish)
 
     def _with(self, **changes: Any) -> "Batches":
         return replace(self, _recipe=replace(self._recipe, **changes))

@@ -9,15 +9,17 @@ from shardline.codecs import extensions, pictures
 from shardline.codecs.image import Image
 from shardline.collators import gathered
 from shardline.collators.buffers import Allocate
+from shardline.collators.layout import Assembly, Column, Draft, Field, Undecodable
 from shardline.collators.padding import Misfit, Pad, is_sequence, stack
 from shardline.errors import DecodeError, StageError
 from shardline.pipelines import decoding
 from shardline.pipelines.decoding import MISSING
 from shardline.pipelines.functions import Chain, Functions
-from shardline.pipelines.recipe import Column, Field, Recipe
+from shardline.pipelines.recipe import Recipe
 from shardline.pipelines.stats import DECODE, LOAD, PROCESS, Clock
 from shardline.pipelines.tasks import Task
 from shardline.shards import chance
+from shardline.shards.rows import Rows
 
 Spread = Callable[[Callable[[slice], Any], list[slice]], Iterable[Any]]
 Sample = dict[str, Any]
@@ -59,12 +61,8 @@ class Building:
                 self._slow[name] = field
         self.clock.lap(LOAD)
         samples = self._decode() if self._slow else []
-        if self.failures:
-            self.kept = [row for row in self.kept if row not in self.failures]
-            if not self.kept:
-                return None
-            for name, values in batch.items():
-                batch[name] = [values[row] for row in self.kept] if isinstance(values, list) else values[self.kept]
+        if self.failures and not self._drop_failures():
+            return None
         if recipe.collate:
             made = self.call((recipe.collate,), samples)
             return {**batch, **made} if isinstance(made, Mapping) else made
@@ -73,7 +71,7 @@ class Building:
         for name in recipe.padded or ():
             if name not in batch:
                 raise StageError(f"pad() names {name!r}, which the batch lacks", f"Choose from {', '.join(batch)}.")
-        return batch
+        return self._lay_out(recipe.assembly) if recipe.assembly else batch
 
     def call(self, chain: Chain, value: Any) -> Any:
         """Apply one of the caller's functions to the whole batch."""
@@ -82,6 +80,34 @@ class Building:
         except Misfit as misfit:
             misfit.cause = f"in the batch that begins with this sample, {misfit.cause}"
             raise self._error(misfit, self.kept) from misfit.__cause__
+
+    def _drop_failures(self) -> bool:
+        """Take the rows that failed out of the batch, and tell whether any are left."""
+        sound = [at for at, row in enumerate(self.kept) if row not in self.failures]
+        self.kept = [self.kept[at] for at in sound]
+        for name, values in self._batch.items():
+            self._batch[name] = [values[at] for at in sound] if isinstance(values, list) else values[sound]
+        return bool(sound)
+
+    def _lay_out(self, assembly: Assembly) -> dict[str, Any] | None:
+        while True:
+            batch, rows, seeds = self._batch, self._rows, self._seeds
+            if self.failures:
+                rows, seeds = Rows(rows.sheet, rows.at[self.kept]), seeds[self.kept]
+            try:
+                made = assembly.finish(Draft(dict(batch), rows, seeds, self._shop.allocate))
+            except Undecodable as bad:
+                error = DecodeError(bad.cause, bad.remedy, *rows.origin(bad.position, bad.member))
+                if not self._shop.skip:
+                    raise error from bad.__cause__
+                self.failures[self.kept[bad.position]] = error
+                if not self._drop_failures():
+                    return None
+            except Misfit as misfit:
+                raise self._error(misfit, self.kept, misfit.member) from misfit.__cause__
+            else:
+                self.clock.lap(LOAD if assembly.members else PROCESS)
+                return {"__key__": batch["__key__"], "__index__": batch["__index__"], **made}
 
     def _fields(self) -> Mapping[str, Field | Column]:
         if self._recipe.fields is not None:

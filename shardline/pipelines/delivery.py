@@ -10,9 +10,10 @@ import numpy as np
 from shardline.codecs.arrays import to_array
 from shardline.codecs.image import Image
 from shardline.collators.buffers import Buffers
+from shardline.collators.layout import Field
 from shardline.collators.padding import is_array
 from shardline.errors import UsageError, explain, one_of
-from shardline.pipelines.recipe import Field, Recipe
+from shardline.pipelines.recipe import Recipe
 from shardline.shards.native import Bytes
 
 
@@ -40,7 +41,8 @@ class Delivery:
         if self._device is not None and self._device.type == "cpu":
             self._device = None
         self._cuda = self._device is not None and self._device.type == "cuda"
-        if self._device is not None and recipe.fields and not recipe.chains and len(recipe.finish) < 2:
+        touched = recipe.chains or len(recipe.finish) > 1 or (recipe.assembly and recipe.assembly.alters_images)
+        if self._device is not None and recipe.fields and not touched:
             fields = dict(recipe.fields)
             for name, field in recipe.fields.items():
                 image = getattr(field, "decoder", None)
@@ -100,11 +102,8 @@ def normalise(pixels: Any, image: Image) -> Any:
     import torch
 
     shape = (-1, 1, 1) if image.layout == "CHW" else (-1,)
-    mean, std = image.statistics
     exact = torch.float64 if image.levels.itemsize == 8 else torch.float32
-    scale, shift = (
-        torch.tensor(v, dtype=exact, device=pixels.device).view(shape) for v in (1 / (255 * std), -mean / std)
-    )
+    scale, shift = (torch.tensor(v, dtype=exact, device=pixels.device).view(shape) for v in image.scaling)
     return torch.addcmul(shift, pixels, scale).to(getattr(torch, image.levels.dtype.name))
 
 

@@ -6,28 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardline.codecs.image import Image
+from shardline.collators.layout import Assembly, Column, Field
 from shardline.collators.padding import Pad
 from shardline.errors import UsageError
 from shardline.shards.catalog import Wanted
-
-
-@dataclass(frozen=True, slots=True)
-class Field:
-    """A field that is decoded from `member`, which may list alternatives as in `"txt;text"`.
-
-    `decoder` is None to go by the extension, one of `int`, `float`, `str` and `bytes`, an `Image`, or a function of
-    the member's bytes.
-    """
-
-    decoder: Any = None
-    member: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Column:
-    """A field that comes from the index's column `name` (by default the field's own name), and reads no member."""
-
-    name: str | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -61,6 +43,7 @@ class Recipe:
     pads: bool = False
     padded: Mapping[str, Pad] | None = None
     collate: Function | None = None
+    assembly: Assembly | None = None
     finish: tuple[Function | tuple[str, ...], ...] = ()
 
     @property
@@ -80,8 +63,11 @@ class Recipe:
     def wanted(self) -> Wanted:
         if self.fields is None:
             return Wanted(members=None)
-        columns = (field.name for field in self.fields.values() if isinstance(field, Column))
-        members = (field.member for field in self.fields.values() if isinstance(field, Field))
+        columns = [field.name for field in self.fields.values() if isinstance(field, Column)]
+        members = [field.member for field in self.fields.values() if isinstance(field, Field)]
+        if self.assembly:
+            columns += self.assembly.columns
+            members += self.assembly.members
         alternatives = (name for member in filter(None, members) for name in (member, *member.split(";")))
         return Wanted(frozenset(filter(None, columns)), frozenset(alternatives))
 

@@ -35,6 +35,14 @@ class Keys:
         if len(self.recent) >= _RECENT_KEYS:
             self.settle()
 
+    def add_all(self, keys: list[str]) -> None:
+        """Add keys that are valid and differ from each other."""
+        for key in self.recent.intersection(keys):
+            raise _repeated(key)
+        self.recent.update(keys)
+        if len(self.recent) >= _RECENT_KEYS:
+            self.settle()
+
     def settle(self) -> None:
         """Compare the recent keys with the older ones, and make them older."""
         keys = list(self.recent)
@@ -50,7 +58,7 @@ class Keys:
         self.recent.clear()
 
     def finish(self) -> None:
-        if self._older:
+        if self._older and self.recent:
             self.settle()
 
 

@@ -4,19 +4,18 @@ import collections
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import NamedTuple
 
 import xxhash
+from typing_extensions import Unpack
 
 from shardline.codecs import pictures
 from shardline.errors import SourceError, UsageError
 from shardline.shards import manifest
-from shardline.shards.tar_write import stored_size
 from shardline.storage import files, sources
-from shardline.writers.indexing import Progress
-from shardline.writers.packing import Item, pack_items
-from shardline.writers.writer import SHARD_SIZE
+from shardline.writers.packing import MANY_SAMPLES, Options, Packed, pack
+from shardline.writers.parts import File, Item, as_text, key_for
 
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
 _MEDIA = {*pictures.FORMATS, *"heic npy npz ten wav flac mp3 ogg opus m4a mp4 avi mov webm mkv".split()}  # noqa: SIM905
@@ -27,18 +26,7 @@ class _File(NamedTuple):
     path: str
     """Below the source folder."""
     member: str
-    size: int
-
-
-@dataclass(frozen=True, slots=True)
-class Packed:
-    """What `pack_folder` wrote, and the files that it left out because they belong to no sample."""
-
-    samples: int
-    shards: int
-    bytes: int
-    classes: list[str]
-    left_out: list[str]
+    found: File
 
 
 def pack_folder(
@@ -50,10 +38,7 @@ def pack_folder(
     seed: int = 0,
     suffixes: Sequence[str] = (),
     keep_all: bool = False,
-    shard_size: int | str = SHARD_SIZE,
-    overwrite: bool = False,
-    workers: int | None = None,
-    progress: Progress | None = None,
+    **options: Unpack[Options],
 ) -> Packed:
     """Pack the files below `source`, bytes unchanged. Files that differ only in their extension are one sample.
 
@@ -70,9 +55,9 @@ def pack_folder(
         raise UsageError("the source and the output are one folder", "Choose another folder for the shards.")
     endings = sorted({"." + suffix.lower().lstrip(".") for suffix in suffixes}, key=len, reverse=True)
     stems: dict[str, list[_File]] = collections.defaultdict(list)
-    for path, size in _walk(root, "", (os.path.realpath(root),), target):
+    for path, found in _walk(root, "", (os.path.realpath(root),), target):
         stem, member = _split(path, endings)
-        stems[stem].append(_File(path, member, size))
+        stems[stem].append(_File(path, member, found))
     _adopt_sidecars(stems)
     strays = set() if keep_all else _strays(stems)
     left_out = [file.path for stem in sorted(strays) for file in stems.pop(stem)]
@@ -91,26 +76,20 @@ def pack_folder(
     items = []
     for stem, group in stems.items():
         for number, sample in enumerate(_samples(group, classes)):
-            members: dict[str, bytes | str] = {file.member: f"{root}/{file.path}" for file in sample}
-            size = sum(stored_size(file.size) for file in sample)
+            members: dict[str, bytes | File] = {file.member: file.found for file in sample}
             if classes:
                 members["cls"] = labels[stem.partition("/")[0]]
-                size += stored_size(len(members["cls"]))
-            key = _escape(stem) + (f"%~{number + 1}" if number else "")
-            items.append(
-                Item(key, members, size, {"path": os.fsencode(sample[0].path).decode(errors="backslashreplace")})
-            )
+            key = key_for(stem) + (f"%~{number + 1}" if number else "")
+            items.append(Item(key, members, {"path": as_text(sample[0].path)}))
     if classes if shuffle is None else shuffle:
         items.sort(key=lambda item: xxhash.xxh3_64_intdigest(f"{seed} {item.key}".encode()))
-    metadata = {"classes": [os.fsencode(name).decode(errors="backslashreplace") for name in names]} if classes else {}
-    entries = pack_items(
-        items, out, metadata=metadata, shard_size=shard_size, overwrite=overwrite, workers=workers, progress=progress
-    )
-    return Packed(len(items), len(entries), sum(entry.bytes for entry in entries), names, left_out)
+    metadata = {"classes": list(map(as_text, names))} if classes else {}
+    packed = pack(items, out, metadata=metadata, processes=len(items) >= MANY_SAMPLES, **options)
+    return replace(packed, left_out=left_out)
 
 
-def _walk(root: str, prefix: str, above: tuple[str, ...], target: str) -> Iterator[tuple[str, int]]:
-    """Yield the path and size of each visible file, in a fixed order. Links are followed, but not in circles."""
+def _walk(root: str, prefix: str, above: tuple[str, ...], target: str) -> Iterator[tuple[str, File]]:
+    """Yield each visible file and its path, in a fixed order. Links are followed, but not in circles."""
     folder = os.path.join(root, prefix)
     with files.reading(folder):
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
@@ -122,7 +101,7 @@ def _walk(root: str, prefix: str, above: tuple[str, ...], target: str) -> Iterat
             if real != target and real not in above and not os.path.exists(os.path.join(real, manifest.NAME)):
                 yield from _walk(root, f"{prefix}{entry.name}/", (*above, real), target)
         elif entry.is_file():
-            yield prefix + entry.name, entry.stat().st_size
+            yield prefix + entry.name, File.at(entry.path)
         elif not os.path.exists(entry.path):
             raise SourceError(f"{entry.path!r} is a link to nothing", "Mend it or remove it.")
 
@@ -180,9 +159,3 @@ def _samples(group: list[_File], classes: bool) -> list[list[_File]]:
         slots["" if classes and file.member in pictures.FORMATS else file.member].append(file)
     count = max(map(len, slots.values()))
     return [[slot[min(number, len(slot) - 1)] for slot in slots.values()] for number in range(count)]
-
-
-def _escape(stem: str) -> str:
-    """Make a key of a stem, with no two stems giving one key. `urllib.parse.unquote` undoes it."""
-    pattern = r"%|\.(?=[^/]*$)|[\udc80-\udcff]|^_(?=_[^/]*__/)"
-    return re.sub(pattern, lambda match: f"%{os.fsencode(match[0])[0]:02X}", stem)

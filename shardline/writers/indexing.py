@@ -19,8 +19,8 @@ from shardline.storage.cache import Cache
 from shardline.storage.cores import usable_cores
 from shardline.writers.tabulating import Tabulator
 
-Progress = Callable[[int, int], None]
-"""Called with the bytes done so far and the bytes in all."""
+Progress = Callable[[int, int | None], None]
+"""Called with the bytes done so far and, if they are known, the bytes in all."""
 
 _T = TypeVar("_T")
 

@@ -33,7 +33,7 @@ class ShardWriter:
         self.path, self.name = path, os.path.basename(path)
         self.size = len(tar_write.END)
         """The shard's size if it ended now, not counting the extended headers of long names."""
-        self._keys: list[str] = []
+        self.keys: list[str] = []
         self._counts: list[int] = []
         self._columns: dict[str, list[Any]] = {}
         self._members: list[str] = []
@@ -51,10 +51,10 @@ class ShardWriter:
         if columns:
             for name, value in columns.items():
                 values = self._columns.setdefault(name, [])
-                if len(values) < len(self._keys):
-                    values += [None] * (len(self._keys) - len(values))
+                if len(values) < len(self.keys):
+                    values += [None] * (len(self.keys) - len(values))
                 values.append(value)
-        self._keys.append(key)
+        self.keys.append(key)
         self._counts.append(len(members))
         self._members += members
         self._contents += contents
@@ -65,8 +65,8 @@ class ShardWriter:
     def finish(self) -> Entry:
         self._flush()
         self._send(tar_write.END, last=True)
-        samples = np.repeat(np.arange(len(self._keys)), self._counts)
-        keys = pa.array(self._keys, pa.string())
+        samples = np.repeat(np.arange(len(self.keys)), self._counts)
+        keys = pa.array(self.keys, pa.string())
         table = self._tabulator.table(keys, samples, self._tabulator.members, np.arange(len(samples)))
         for name, values in self._columns.items():
             try:
@@ -92,13 +92,13 @@ class ShardWriter:
         if not self._members:
             return
         first, members, contents = self._flushed_keys, pa.array(self._members, pa.string()), self._contents
-        keys = pa.array(self._keys[first:], pa.string())
+        keys = pa.array(self.keys[first:], pa.string())
         owners = keys.take(np.repeat(np.arange(len(keys)), self._counts[first:]))
         data, starts, sizes = tar_write.lay_out(pc.binary_join_element_wise(owners, members, ""), contents)
         self._tabulator.add(members, data, self._written, starts, sizes, xxh64.of_each(data, starts, sizes))
         self._send(data.data)
         self._members, self._contents = [], []
-        self._flushed_keys, self._flushed_size = len(self._keys), self.size
+        self._flushed_keys, self._flushed_size = len(self.keys), self.size
 
     def _send(self, data: bytes | memoryview, last: bool = False) -> None:
         if len(self._writes) == _WRITES_AHEAD:

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN = .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/.installed
+	$(BIN)/shardline demo
+
+test: .venv/.installed-dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.installed-dev .venv-peers/.installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet torch==2.13.0 --editable .
+	touch $@
+
+.venv/.installed-dev: .venv/.installed
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv-peers/.installed: benchmarks/peers.txt benchmarks/peers-no-deps.txt
+	$(PYTHON) -m venv .venv-peers/
+	.venv-peers/bin/pip install --quiet --requirement benchmarks/peers.txt
+	.venv-peers/bin/pip install --quiet --no-deps --requirement benchmarks/peers-no-deps.txt
+	touch $@

@@ -1,0 +1,6 @@
+"""`python -m shardline`."""
+
+from shardline.cli.main import main
+
+if __name__ == "__main__":
+    main()

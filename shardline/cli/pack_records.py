@@ -1,0 +1,1 @@
+"""`shardline pack caffe`, `caffe2`, `tfrecord`, `coco`, `voc` and `table`."""

@@ -1,0 +1,1 @@
+"""`shardline pack segmentation` and `text`."""

@@ -1,0 +1,58 @@
+"""What the `shardline pack` commands share: their options, their progress bar and their report."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from shardline.cli.display import counted, progress_bar, summary
+
+if TYPE_CHECKING:
+    from shardline.writers.packing import Packed
+
+app = typer.Typer(help="Pack files into tar shards, with an index.", no_args_is_help=True)
+
+Out = Annotated[str, typer.Argument(help="The folder for the shards.")]
+Workers = Annotated[int | None, typer.Option(min=1, help="How many shards to work on at once.", show_default="cores")]
+
+_NAMED = 10
+
+
+def _shared(
+    shard_size: Annotated[str, typer.Option(help="The size of a shard, such as 256MB or 1GiB.")] = "256MB",
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a dataset that is in OUT already.")] = False,
+    workers: Workers = None,
+) -> None:
+    """The options of every kind."""
+
+
+def kind(example: str) -> Callable[[Callable[..., "Packed"]], None]:
+    """Make a command of a function whose last parameter, `**options`, takes those of `pack`."""
+
+    def register(function: Callable[..., "Packed"]) -> None:
+        @functools.wraps(function)
+        def command(**arguments: Any) -> None:
+            with progress_bar("Packing") as progress:
+                packed = function(**arguments, progress=progress)
+            _report(packed)
+
+        parameters = [*inspect.signature(function).parameters.values()][:-1]
+        parameters += inspect.signature(_shared).parameters.values()
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        app.command(epilog=f"Example: {example}")(command)
+
+    return register
+
+
+def _report(packed: "Packed") -> None:
+    classes = packed.metadata.get("classes")
+    labels = f", {counted(len(classes), 'class', 'es')}" if classes else ""
+    typer.echo(f"Packed {summary(packed.samples, packed.shards, packed.bytes)}{labels}.")
+    if strays := packed.left_out:
+        names = ", ".join(map(repr, strays[:_NAMED])) + ", ..." * (len(strays) > _NAMED)
+        typer.echo(f"Left out {counted(len(strays), 'stray file')}: {names}", err=True)
+    for note in packed.notes:
+        typer.echo(note, err=True)
