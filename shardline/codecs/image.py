@@ -108,6 +108,11 @@ class Image:
             remedy = f"Give one number, or {count} for channels={self.channels!r}."
             raise UsageError(f"{name} is {value!r}", remedy) from cause
 
+    @property
+    def seeks(self) -> bool:
+        """Whether crops leave out part of each image, so that seek tables are worth fetching."""
+        return self.crop is not None
+
     def shape(self, height: int = 0, width: int = 0) -> tuple[int, int, int]:
         """Return the output's shape, for an image of this size if `size` is None."""
         height, width = (height, width) if self.size is None else self.sides
