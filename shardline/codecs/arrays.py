@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
+from shardline.codecs.codec import Buffer as Buffer
 from shardline.shards.native import Array, Bytes, Ints
-
-Buffer = bytes | memoryview
 
 COLUMNS = (".length", ".last_length", ".shape", ".dtype")
 

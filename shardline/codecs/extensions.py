@@ -2,41 +2,24 @@
 
 import functools
 import gzip
-import importlib
 import io
 import json
 import operator
 import pickle
-from collections.abc import Callable
-from dataclasses import dataclass
-from types import ModuleType
+import re
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
 from isal import igzip
 
-from shardline.codecs import arrays, pictures
-from shardline.codecs.arrays import Buffer
+from shardline.codecs import arrays, audio, octrees, pictures
+from shardline.codecs.codec import Buffer, Codec, Decoder, extra
 from shardline.errors import UsageError
-from shardline.shards.native import Bytes, Ints
 
-Decoder = Callable[[Buffer], Any]
+__all__ = ["Codec", "Decoder", "codec_for", "encoder_for", "extra", "register_codec"]
 
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Codec:
-    """How a value becomes bytes and back, and what the index records of it.
-
-    `describe` takes the member's first bytes and its size, and returns a value for each of `columns` (suffixes of
-    the member's name), or None if the bytes are not of this kind. If it needs only a short header that many
-    files share, `header_sizes` gives its size for the files at some offsets of a buffer.
-    """
-
-    encode: Callable[[Any], bytes] | None = None
-    decode: Decoder = bytes
-    describe: Callable[[Buffer, int], tuple[Any, ...] | None] | None = None
-    columns: tuple[str, ...] = ()
-    header_sizes: Callable[[Bytes, Ints], Any] | None = None
+_CODECS: dict[str, Codec] = {}
 
 
 def decode_text(data: Buffer) -> str:
@@ -77,44 +60,23 @@ def _encode_pth(value: Any) -> bytes:
     return stream.getvalue()
 
 
-def extra(module: str) -> ModuleType:
-    """Import a library that only some formats need."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as cause:
-        raise UsageError(f"this needs {module}, which is not installed", f"Run `pip install {module}`.") from cause
-
-
 INTEGER = Codec(_encode_int, decode_int, _describe_int, ("",), lambda data, starts: 64)
 NPY = Codec(arrays.encode_npy, arrays.decode_npy, arrays.describe, arrays.COLUMNS, arrays.header_sizes)
 BYTES = Codec()
 
-# Pickles can be written, but have no decoder: reading one runs code, so the caller must ask for it by name.
-_CODECS: dict[str, Codec] = {
-    extension: codec
-    for extensions, codec in {
-        "cls cls2 class count index inx id": INTEGER,
-        "txt text transcript": Codec(decode=decode_text),
-        # The standard library, unlike msgspec, reads the NaN that it writes, and real shards hold those.
-        "json jsn": Codec(
-            lambda value: json.dumps(value, default=_listed).encode(), lambda data: json.loads(bytes(data))
-        ),
-        "npy": NPY,
-        "npz": Codec(arrays.encode_npz, arrays.decode_npz),
-        "ten tb tenbin": Codec(arrays.encode_ten, arrays.decode_ten),
-        "mp msg msgpack": Codec(functools.partial(msgspec.msgpack.encode, enc_hook=_listed), msgspec.msgpack.decode),
-        "cbor": Codec(lambda value: extra("cbor2").dumps(value), lambda data: extra("cbor2").loads(bytes(data))),
-        "pyd pickle pkl": Codec(functools.partial(pickle.dumps, protocol=4)),
-        "pth": Codec(_encode_pth),
-        **{
-            name: Codec(
-                functools.partial(pictures.encode, kind=kind), pictures.decode, pictures.describe, pictures.COLUMNS
-            )
-            for name, kind in {**pictures.FORMATS, "img image": "JPEG"}.items()
-        },
-    }.items()
-    for extension in extensions.split()
-}
+
+def register_codec(extensions: str | Iterable[str], codec: Codec) -> None:
+    """Use `codec` to write, index and decode members with these extensions, such as "ply" or "nii mgh"."""
+    given = extensions.split() if isinstance(extensions, str) else list(extensions)
+    names = [str(name).lower().removeprefix(".") for name in given]
+    if not names or not all(re.fullmatch(r"[^./;\s]+", name) and name != "gz" for name in names):
+        remedy = "Give last extensions, such as 'nii'. A final '.gz' is undone before the codec sees the bytes."
+        raise UsageError(f"no codec can be registered for {extensions!r}", remedy)
+    if not isinstance(codec, Codec) or bool(codec.describe) != bool(codec.columns):
+        remedy = "Give sl.Codec(encode=..., decode=...), with both `describe` and `columns` or neither."
+        raise UsageError(f"{codec!r:.80} is no whole codec", remedy)
+    _CODECS.update(dict.fromkeys(names, codec))
+    codec_for.cache_clear()
 
 
 @functools.lru_cache(maxsize=4096)
@@ -144,3 +106,26 @@ def encoder_for(member: str, kind: type) -> Callable[[Any], bytes]:
     if codec.encode is None:
         raise TypeError(f"this extension takes only bytes or text, not {kind.__name__}")
     return b"%d".__mod__ if codec is INTEGER and kind is int else codec.encode
+
+
+register_codec("cls cls2 class count index inx id", INTEGER)
+register_codec("txt text transcript", Codec(decode=decode_text))
+# The standard library, unlike msgspec, reads the NaN that it writes, and real shards hold those.
+register_codec(
+    "json jsn", Codec(lambda value: json.dumps(value, default=_listed).encode(), lambda data: json.loads(bytes(data)))
+)
+register_codec("npy", NPY)
+register_codec("npz", Codec(arrays.encode_npz, arrays.decode_npz))
+register_codec("ten tb tenbin", Codec(arrays.encode_ten, arrays.decode_ten))
+register_codec(
+    "mp msg msgpack", Codec(functools.partial(msgspec.msgpack.encode, enc_hook=_listed), msgspec.msgpack.decode)
+)
+register_codec("cbor", Codec(lambda value: extra("cbor2").dumps(value), lambda data: extra("cbor2").loads(bytes(data))))
+# Pickles can be written, but have no decoder: reading one runs code, so the caller must ask for it by name.
+register_codec("pyd pickle pkl", Codec(functools.partial(pickle.dumps, protocol=4)))
+register_codec("pth", Codec(_encode_pth))
+register_codec("wav flac mp3 ogg opus", audio.CODEC)
+register_codec("oc", octrees.CODEC)
+for _name, _kind in {**pictures.FORMATS, "img image": "JPEG"}.items():
+    _encode = functools.partial(pictures.encode, kind=_kind)
+    register_codec(_name, Codec(_encode, pictures.decode, pictures.describe, pictures.COLUMNS))

@@ -1,0 +1,3 @@
+from shardline.codecs.codec import Codec
+
+CODEC = Codec()
