@@ -3,9 +3,11 @@
 import itertools
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from shardline.codecs.image import Image
+from shardline.collators.layout import Field
 from shardline.pipelines.building import Spread, Workshop
 from shardline.pipelines.delivery import Delivery
 from shardline.pipelines.functions import Functions
@@ -34,7 +36,7 @@ class Runner:
 
     def __init__(self, selection: Selection, pack: Pack | None, recipe: Recipe, options: Options) -> None:
         self._pack, self._options = pack, options
-        self._tasks = Tasks(selection, Wanted(members=frozenset([pack.member])) if pack else recipe.wanted)
+        self._tasks = Tasks(selection, Wanted(members=frozenset([pack.member])) if pack else _wanted(recipe))
         self.delivery = Delivery(recipe, options.to, options.device)
         self._functions = Functions(recipe.chains)
         self._buffers = self.delivery.buffers(spare=64)
@@ -80,3 +82,9 @@ class Runner:
         self._functions.close()
         self._buffers.release()
         self._tasks.release()
+
+
+def _wanted(recipe: Recipe) -> Wanted:
+    fields = (field for field in (recipe.fields or {}).values() if isinstance(field, Field))
+    members = [field.member or "" for field in fields if isinstance(field.decoder, Image) and field.decoder.seeks]
+    return replace(recipe.wanted, annexes=frozenset(name for member in members for name in member.split(";")))

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardline.errors import ShardError
-from shardline.shards import index
+from shardline.shards import index, manifest
 from shardline.shards.native import Bytes, Ints
 from shardline.shards.shard import Shard, ShardFile
 from shardline.storage import files
@@ -25,13 +25,16 @@ _READ_WITH = ("offset", "bytes", "checksum", "shape", "dtype")
 
 @dataclass(frozen=True, slots=True)
 class Wanted:
-    """Which index columns to load: the named `columns`, and those needed to read `members` (None for all)."""
+    """Which index columns to load: the named `columns`, and those needed to read `members` (None for all)
+    and the seek tables of `annexes`."""
 
     columns: frozenset[str] = frozenset()
     members: frozenset[str] | None = frozenset()
+    annexes: frozenset[str] = frozenset()
 
     def pick(self, names: list[str]) -> list[str]:
-        members = index.members_of(names) if self.members is None else self.members
+        members = [*(index.members_of(names) if self.members is None else self.members)]
+        members += (member + index.ANNEX for member in self.annexes)
         wanted = {*self.columns, *members, *(f"{member}.{part}" for member in members for part in _READ_WITH)}
         return [name for name in names if name in wanted]
 
@@ -82,6 +85,16 @@ class Catalog:
         file = self._files.get(number)
         if file is None or file.signature != signature or (file.descriptor < 0 and shard.entry.unpacked):
             file = self._files[number] = ShardFile(shard.plain_path(), signature)
+        return file
+
+    def annex(self, number: int) -> ShardFile:
+        """Return the file of the shard's seek tables."""
+        path = manifest.annex_path(self.shards[number].index)
+        if not self.shards[number].entry.annex:
+            return self.file(number)
+        signature, file = files.signature(path), self._files.get(~number)
+        if file is None or file.signature != signature:
+            file = self._files[~number] = ShardFile(path, signature)
         return file
 
     def discard_copy(self, number: int) -> None:

@@ -15,6 +15,8 @@ from shardline.storage import files
 KEY = "__key__"
 VERSION = b"1"
 MOST_MEMBERS = 1024
+ANNEX = "/seek"
+"""Follows a member's name in the columns that place its seek table in the shard's annex. No member has a slash."""
 
 _VERSION_KEY = b"shardline.version"
 
@@ -53,7 +55,7 @@ def load(path: str, entry: Entry, shard: str, pick: Callable[[list[str]], list[s
 
 
 def members_of(columns: Iterable[str]) -> list[str]:
-    return [name.removesuffix(".offset") for name in columns if name.endswith(".offset")]
+    return [name.removesuffix(".offset") for name in columns if name.endswith(".offset") and "/" not in name]
 
 
 def summarise(table: pa.Table) -> dict[str, msgspec.Raw]:

@@ -33,6 +33,8 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     edges: str
     """Of the file's first and last 16 KiB: a quick test that this is the file that was indexed."""
     index: str
+    annex: int = 0
+    """The size of the file of seek tables."""
     unpacked: int | None = None
     """The tar's size, where the file is compressed."""
     lengths: dict[str, msgspec.Raw] = {}
@@ -105,6 +107,10 @@ def encode_metadata(metadata: dict[str, Any]) -> bytes:
 
 def index_path(folder: str, name: str) -> str:
     return f"{folder}/{INDEX_FOLDER}/{name}.parquet"
+
+
+def annex_path(index: str) -> str:
+    return index.removesuffix(".parquet") + ".seek"
 
 
 def edges_of(path: str) -> str:

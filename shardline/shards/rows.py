@@ -50,7 +50,10 @@ class Rows:
 
     def reads(self, member: Member) -> Ints:
         """Return, in the form that `gather` takes, a read of the whole member for each sample."""
-        return whole_reads(self.at, self.sheet.slots, member.offsets, member.sizes, member.checksums, self.sheet.flags)
+        reads = whole_reads(self.at, self.sheet.slots, member.offsets, member.sizes, member.checksums, self.sheet.flags)
+        if member.in_annex:
+            reads[:, FILE] += len(self.sheet.shards)
+        return reads
 
     def read(self, member: Member, reads: Ints, runs: int, room: Ints, out: Bytes, fill: Bytes = NOTHING) -> None:
         """Carry out reads as `gather` does. A shard that has changed since it was opened is read again."""
@@ -60,7 +63,7 @@ class Rows:
             held, descriptors, paths = sheet.files
             failed, unchecked = gather(descriptors, paths, checked, reads, runs, room, fill, out)
             if failed < 0:
-                slots = set(reads[:, FILE].tolist()) if unchecked else ()
+                slots = set(reads[:, FILE].tolist()) if unchecked and not member.in_annex else ()
                 if all(catalog.file(sheet.shards[slot]).signature == held[slot].signature for slot in slots):
                     return
             row = int(np.flatnonzero(sheet.flags[self.at] == reads[failed, FLAG])[0])

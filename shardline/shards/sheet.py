@@ -1,5 +1,7 @@
 """The index rows of many samples in one table, with their shards open. Batches pick their rows from it."""
 
+import copy
+import dataclasses
 import functools
 import os
 from collections.abc import Callable
@@ -29,7 +31,7 @@ class Sheet:
         self.slots = np.empty(len(numbers), np.int32)
         """Each sample's shard, as a position in `shards`."""
         self.shards: list[int] = []
-        wanted = Wanted(wanted.columns | {index.KEY}, wanted.members)
+        wanted = dataclasses.replace(wanted, columns=wanted.columns | {index.KEY})
         tables, orders = [], []
         for number, at in groups(numbers):
             self.slots[at] = len(self.shards)
@@ -58,6 +60,8 @@ class Sheet:
     def open(self) -> None:
         """Take the shards' files as they are now."""
         held = [self.catalog.file(number) for number in self.shards]
+        if any(name.endswith(index.ANNEX + ".offset") for name in self.table.column_names):
+            held += map(self.catalog.annex, self.shards)
         paths = np.array([os.fsencode(file.path) + b"\0" for file in held]).view(np.uint8).reshape(len(held), -1)
         self.files = held, np.array([file.descriptor for file in held], np.int32), paths
 
@@ -66,16 +70,26 @@ class Member:
     """Where one member of each of a sheet's samples lies, and what the index knows of it."""
 
     def __init__(self, table: pa.Table, names: str) -> None:
-        self.names, self._table = names, table
+        self.names, self.in_annex, self._table = names, False, table
         stored = index.members_of(table.column_names)
         self.alternatives = [names] if names in stored else [name for name in names.split(";") if name in stored]
         self._choice = np.full(len(table), -1, np.int16)
         for at, name in reversed(list(enumerate(self.alternatives))):
             self._choice[table[f"{name}.offset"].is_valid().to_numpy()] = at
-        self.present: Array = self._choice >= 0
-        self.complete = bool(self.present.all())
-        self.offsets, self.sizes, self.checksums = map(self._numbers, (".offset", ".bytes", ".checksum"))
-        self._derived: dict[Any, Any] = {}
+        self._locate()
+
+    @functools.cached_property
+    def annex(self) -> "Member | None":
+        """The seek tables of these files as a member of their own, or None if there are none."""
+        offsets = self.column(index.ANNEX + ".offset")
+        if offsets is None:
+            return None
+        annex = copy.copy(self)
+        annex.names, annex.in_annex = self.names + index.ANNEX, True
+        annex.alternatives = [name + index.ANNEX for name in self.alternatives]
+        annex._choice = np.where(offsets.is_valid().to_numpy(False), self._choice, -1)
+        annex._locate()
+        return annex
 
     def name(self, row: int) -> str:
         return self.alternatives[self._choice[row]] if self.present[row] else self.names
@@ -96,6 +110,12 @@ class Member:
         if (make, settings) not in self._derived:
             self._derived[make, settings] = make(self, *settings)
         return self._derived[make, settings]
+
+    def _locate(self) -> None:
+        self.present: Array = self._choice >= 0
+        self.complete = bool(self.present.all())
+        self.offsets, self.sizes, self.checksums = map(self._numbers, (".offset", ".bytes", ".checksum"))
+        self._derived: dict[Any, Any] = {}
 
     def _numbers(self, suffix: str) -> Ints:
         column = self.column(suffix)

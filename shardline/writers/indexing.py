@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,10 +25,10 @@ Progress = Callable[[int, int | None], None]
 _T = TypeVar("_T")
 
 
-def scan(path: str, name: str) -> tuple[Entry, bytes]:
-    """Read a whole shard, and return its entry in a manifest and its index file."""
+def scan(path: str, name: str, seek_pool: Executor | None = None) -> tuple[Entry, bytes, bytes]:
+    """Read a whole shard, and return its entry in a manifest, its index file and its annex."""
     before = files.signature(path)
-    tabulator = Tabulator(path)
+    tabulator = Tabulator(path, seek_pool)
     parts: list[tuple[pa.Array, ...]] = []
     with files.unpacked(path) as (stream, compressed):
         tar = TarScan(stream, path)
@@ -45,17 +45,21 @@ def scan(path: str, name: str) -> tuple[Entry, bytes]:
         kept = np.flatnonzero(members >= 0)
         keys, samples = grouping.group(keys.take(kept), members[kept], list(tabulator.names), path)
         table = tabulator.table(keys, samples, members[kept], holders[kept])
-    entry, data = describe(path, name, table, tar.checksum.hexdigest(), tar.size if compressed else None)
+    entry, data = describe(
+        path, name, table, tar.checksum.hexdigest(), len(tabulator.annex), tar.size if compressed else None
+    )
     if files.signature(path) != before:
         raise ShardError("the shard changed while it was being indexed", "Wait until it is written.", path)
-    return entry, data
+    return entry, data, bytes(tabulator.annex)
 
 
-def describe(path: str, name: str, table: pa.Table, checksum: str, unpacked: int | None = None) -> tuple[Entry, bytes]:
+def describe(
+    path: str, name: str, table: pa.Table, checksum: str, annex: int, unpacked: int | None = None
+) -> tuple[Entry, bytes]:
     """Return the manifest entry and the index file of the finished shard at `path`."""
     data, size, edges = index.encode(table), files.signature(path)[0], manifest.edges_of(path)
     digest = xxhash.xxh64_hexdigest(data)
-    return Entry(name, size, len(table), checksum, edges, digest, unpacked, index.summarise(table)), data
+    return Entry(name, size, len(table), checksum, edges, digest, annex, unpacked, index.summarise(table)), data
 
 
 def cached(path: str, cache: Cache) -> Shard:
@@ -75,7 +79,7 @@ def cached(path: str, cache: Cache) -> Shard:
     with files.lock(place + ".lock"):
         if shard := load():
             return shard
-        entry, data = scan(path, os.path.basename(path))
+        entry, data, _ = scan(path, os.path.basename(path))
         files.write(parquet, data)
         files.write(stored, Manifest([entry], {}).encode())
     return Shard(path, entry, parquet, cache)
@@ -153,9 +157,12 @@ def _index_one(home: str, name: str, path: str, old: Entry | None, force: bool) 
     sound = old is not None and os.path.exists(place) and xxhash.xxh64_hexdigest(files.read(place)) == old.index
     if old and sound and not force and (files.signature(path)[0], manifest.edges_of(path)) == (old.bytes, old.edges):
         return old
-    entry, data = scan(path, name)
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        entry, data, annex = scan(path, name, pool)
     # The writer's own columns are in no tar, so an index of the very same bytes is worth more than a new one.
     if old and sound and (old.checksum, old.edges, old.bytes) == (entry.checksum, entry.edges, entry.bytes):
         return old
     files.write(place, data)
+    if annex:
+        files.write(manifest.annex_path(place), annex)
     return entry

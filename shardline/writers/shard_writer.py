@@ -15,6 +15,7 @@ from shardline.errors import WriteError
 from shardline.shards import tar_write, xxh64
 from shardline.shards.manifest import Entry
 from shardline.storage import files
+from shardline.storage.cores import usable_cores
 from shardline.writers.indexing import describe
 from shardline.writers.tabulating import Tabulator
 
@@ -39,7 +40,8 @@ class ShardWriter:
         self._members: list[str] = []
         self._contents: list[bytes] = []
         self._flushed_keys = self._flushed_size = self._written = self._synced = 0
-        self._tabulator, self._checksum = Tabulator(self.name), xxhash.xxh64()
+        self._seek_pool = ThreadPoolExecutor(usable_cores(), "shardline-seek")
+        self._tabulator, self._checksum = Tabulator(self.name, self._seek_pool), xxhash.xxh64()
         with files.writing(path):
             self._file = open(path + ".part", "wb")  # noqa: SIM115
         self._writer, self._syncer = (ThreadPoolExecutor(1, "shardline-write") for _ in range(2))
@@ -76,13 +78,18 @@ class ShardWriter:
                 raise WriteError(f"the column {name!r} cannot be stored ({cause})", remedy, self.name) from cause
         for write in self._writes:
             self._wait(write)
-        entry, data = describe(self.path + ".part", self.name, table, self._checksum.hexdigest())
+        entry, data = describe(
+            self.path + ".part", self.name, table, self._checksum.hexdigest(), len(self._tabulator.annex)
+        )
+        if entry.annex:
+            files.write(self.path + ".seek.part", bytes(self._tabulator.annex))
         files.write(self.path + ".index.part", data)
         self._wait(self._sync)
         self.close()
         return entry
 
     def close(self) -> None:
+        self._seek_pool.shutdown()
         self._writer.shutdown()
         self._syncer.shutdown()
         with files.writing(self.path):

@@ -58,6 +58,8 @@ class Staging:
                 staged = os.path.join(self._stage, entry.name)
                 os.replace(staged + ".part", os.path.join(self.folder, entry.name))
                 os.replace(staged + ".index.part", manifest.index_path(self.folder, entry.name))
+                if entry.annex:
+                    os.replace(staged + ".seek.part", manifest.annex_path(manifest.index_path(self.folder, entry.name)))
             files.write(self._manifest, data)
             self._sync()
             os.unlink(self._marker)

@@ -1,23 +1,34 @@
 """Build a shard's index from its files. Writing a shard and scanning one both end here."""
 
 from collections.abc import Iterable
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
+from shardline.codecs import pictures, seek
 from shardline.codecs.extensions import Codec, codec_for
 from shardline.errors import ShardError
 from shardline.shards import index
 from shardline.shards.catalog import groups
 from shardline.shards.native import Array, Bytes, Ints
 
+# Handing a smaller image to another thread would cost more than any table for it could save.
+_SMALLEST_WITH_TABLE = 4096
+
 
 class Tabulator:
-    """Collects what the index records of each file of a shard, in the order of the tar."""
+    """Collects what the index records of each file of a shard, in the order of the tar.
 
-    def __init__(self, shard: str) -> None:
-        self.shard = shard
+    With a pool to build them on, the images' seek tables are collected in `annex`.
+    """
+
+    def __init__(self, shard: str, seek_pool: Executor | None = None) -> None:
+        self.shard, self.annex = shard, bytearray()
+        self._seek_pool = seek_pool
+        self._tables: dict[int, tuple[int, int, int]] = {}
         self.names: dict[str, int] = {}
         self._count = 0
         self._files: list[tuple[Array, ...]] = []
@@ -36,6 +47,9 @@ class Tabulator:
             if (codec := codec_for(names[code][1:])).describe:
                 descriptions = self._described.setdefault(codec, _Descriptions(codec))
                 descriptions.add(self._count + at, data, starts[at], sizes[at])
+            if self._seek_pool and codec.decode is pictures.decode:
+                at = at[(sizes[at] >= _SMALLEST_WITH_TABLE) & (starts[at] + sizes[at] <= len(data))]
+                self._add_tables(self._seek_pool, self._count + at, data, starts[at], sizes[at])
         self._count += len(codes)
 
     @property
@@ -48,17 +62,28 @@ class Tabulator:
         columns = {index.KEY: keys}
         _, *places = map(np.concatenate, zip(*self._files, strict=True))
         described = {codec: descriptions.table(self._count) for codec, descriptions in self._described.items()}
+        tables = np.zeros((self._count if self._tables else 0, 3), np.uint64)
+        tables[list(self._tables)] = np.array(list(self._tables.values()), np.uint64).reshape(-1, 3)
         for name, number in sorted(self.names.items()):
             files, own = np.full(len(keys), -1), members == number
             files[samples[own]] = holders[own]
-            for suffix, values in zip((".offset", ".bytes", ".checksum"), places, strict=True):
-                columns[name + suffix] = pa.array(values[files], mask=files < 0)
+            columns.update(_placed(name, [values[files] for values in places], files < 0))
+            if self._tables and not (lacking := (files < 0) | (tables[files, 1] == 0)).all():
+                offsets, sizes, checksums = tables[files].T
+                columns.update(_placed(name + index.ANNEX, [offsets.view(int), sizes.view(int), checksums], lacking))
             if (codec := codec_for(name)) in described:
                 distinct, rows = described[codec]
                 taken = pa.array(rows[files], mask=(files < 0) | (rows[files] < 0))
                 found = ((suffix, values.take(taken)) for suffix, values in zip(codec.columns, distinct, strict=True))
                 columns.update((name + suffix, values) for suffix, values in found if values.null_count < len(keys))
         return pa.table(columns)
+
+    def _add_tables(self, pool: Executor, files: Ints, data: Bytes, starts: Ints, sizes: Ints) -> None:
+        images = (data.data[start:stop] for start, stop in zip(starts.tolist(), (starts + sizes).tolist(), strict=True))
+        for file, table in zip(files.tolist(), pool.map(seek.table, images), strict=True):
+            if table:
+                self._tables[file] = len(self.annex), len(table), xxhash.xxh64_intdigest(table)
+                self.annex += table
 
     def _number(self, name: str) -> int:
         if name not in self.names and len(self.names) == index.MOST_MEMBERS:
@@ -69,6 +94,11 @@ class Tabulator:
                 member=name,
             )
         return self.names.setdefault(name, len(self.names))
+
+
+def _placed(name: str, places: list[Array], lacking: Array) -> dict[str, pa.Array]:
+    suffixes = ".offset", ".bytes", ".checksum"
+    return {name + suffix: pa.array(values, mask=lacking) for suffix, values in zip(suffixes, places, strict=True)}
 
 
 class _Descriptions:
