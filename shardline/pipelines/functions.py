@@ -1,15 +1,19 @@
 """Run the caller's functions so that their random numbers depend on the position alone.
 
 Threads share the global generators, and so does the training loop. A function that draws from them therefore runs in
-other processes, where they are seeded for each call. Which functions do is seen on the loader's first batch, which is
-built in the caller's thread, with the generators seeded in the same way and then put back.
+other processes, where they are seeded for each call. Which functions do is read from their code, or else seen on the
+loader's first batch, which is built in the caller's thread, with the generators seeded alike and then put back.
 """
 
 import contextlib
 import functools
+import importlib
+import os
 import pickle
 import random
 import sys
+import threading
+import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -19,6 +23,7 @@ from loky import BrokenProcessPool, ProcessPoolExecutor
 
 from shardline.collators.padding import Misfit
 from shardline.errors import StageError, UsageError, explain
+from shardline.pipelines.drawing import may_draw
 from shardline.pipelines.recipe import Function
 from shardline.shards import chance
 
@@ -33,10 +38,7 @@ class Functions:
 
     def __init__(self, chains: list[Chain]) -> None:
         self._chains = chains
-        self._in_processes: list[bool | None] = []
-        for chain in chains:
-            choices = {function.processes for function in chain}
-            self._in_processes.append(True if True in choices else False if False in choices else None)
+        self._in_processes = list(map(_needs_processes, chains))
         self._pool: ProcessPoolExecutor | None = None
         self._shipped = b""
 
@@ -58,7 +60,8 @@ class Functions:
         if shipped != self._shipped:
             self.close()
             self._shipped = shipped
-            self._pool = ProcessPoolExecutor(workers, initializer=_install, initargs=(shipped,), env=_ONE_THREAD)
+            arguments = shipped, os.getpid(), "torch" in sys.modules
+            self._pool = ProcessPoolExecutor(workers, initializer=_install, initargs=arguments, env=_ONE_THREAD)
 
     def close(self) -> None:
         if self._pool:
@@ -69,20 +72,33 @@ class Functions:
         """Apply one of the chains to each item. `inline` says that this is the only thread at work."""
         number = self._chains.index(chain)
         choice = self._in_processes[number]
-        if choice is False:
+        if choice is False or (choice is None and not inline):
             return _apply(chain, number, items, seeds)
-        if inline or self._pool is None:
+        if inline:
             drew: list[bool] = []
             with _generators_kept():
                 results = _apply(chain, number, items, seeds, seed_globals=True, drew=None if choice else drew)
             if choice is None and items:
                 self._in_processes[number] = any(drew)
             return results
+        if not (pool := self._pool):
+            raise UsageError("the loader was closed", "Loop over it anew.")
         try:
-            return self._pool.submit(_apply_installed, number, items, seeds).result()
+            return pool.submit(_apply_installed, number, items, seeds).result()
         except (BrokenProcessPool, pickle.PicklingError, TypeError, AttributeError) as cause:
             remedy = "Check that it has memory enough, and that its arguments and results can be pickled."
             raise StageError(f"{chain[0].stage}() failed in its process ({explain(cause)})", remedy) from cause
+
+
+def _needs_processes(chain: Chain) -> bool | None:
+    """Return None where the first batch must tell."""
+    if choices := {function.processes for function in chain} - {None}:
+        return True in choices
+    if any(may_draw(function.call) for function in chain):
+        # Code that only might draw is no reason to refuse a function that cannot be sent.
+        with contextlib.suppress(Exception):
+            return bool(cloudpickle.dumps(chain))
+    return None
 
 
 def _apply(
@@ -142,8 +158,19 @@ def _generators_kept() -> Iterator[None]:
         yield
 
 
-def _install(shipped: bytes) -> None:
+def _install(shipped: bytes, parent: int, with_torch: bool) -> None:
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    if with_torch:
+        # A function that imports torch itself would otherwise find it unseeded on its first call.
+        importlib.import_module("torch")
     _installed.append(pickle.loads(shipped))
+
+
+def _end_with(parent: int) -> None:
+    """A training process that is killed cannot end its pool."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
 
 
 def _apply_installed(number: int, items: list[Any], seeds: list[int]) -> list[Any]:

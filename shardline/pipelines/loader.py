@@ -6,6 +6,7 @@ import sys
 import weakref
 from collections.abc import Iterator, Mapping
 from time import perf_counter
+from types import SimpleNamespace
 from typing import Any
 
 import cloudpickle
@@ -17,7 +18,7 @@ from shardline.pipelines.plans.epoch import Epoch
 from shardline.pipelines.plans.packed import Pack
 from shardline.pipelines.plans.population import Population
 from shardline.pipelines.plans.units import Batching
-from shardline.pipelines.ranks import SharedEpoch, dataloader_worker, find_rank
+from shardline.pipelines.ranks import SharedEpoch, Worker, dataloader_worker, find_rank, in_process_group
 from shardline.pipelines.recipe import Recipe
 from shardline.pipelines.running import Options, Runner
 from shardline.pipelines.state import Place
@@ -57,38 +58,55 @@ class Loader:
         self._population, self._batching, self._recipe, self._given = population, batching, recipe, (rank, world_size)
         self._place = Place(0, (), population.default_window())
         self._world, self._delivered = 1, 0
-        self._left = False
-        """Whether a loop has taken batches of this epoch, so that a new loop starts the next."""
+        self._then: int | None = None
+        """The epoch that a new loop starts, once a loop has taken batches of this one."""
+        self._ahead = 0
+        """How many of the delivered batches a trainer holds back."""
+        self._inherited: tuple[int, int] | None = None
         self._running: object | None = None
         self._shared, self._stats = SharedEpoch(), Stats()
         self._begin_process()
         self._plan(self._place)
 
     def __iter__(self) -> Iterator[Any]:
-        if self._process != os.getpid():
-            self._begin_process()
         if worker := dataloader_worker():
-            epoch = self._shared.claim(*worker)
+            epoch = self._shared.claim(worker)
             if epoch != self._place.epoch or self._delivered:
-                self._move(self._place.at_start_of(epoch), announce=False)
+                self._move(self._place.at_start_of(epoch))
         return self._loop(worker)
 
     def __len__(self) -> int:
         """Return the steps of the running or the coming epoch, any before a resume included. All ranks agree."""
         if self._population.endless:
             raise EndlessError("an endless loader has no length", "Give its epochs one with repeat().take(n).")
-        return self._plan(self._place if self._running else self._coming()).steps
+        return self._plan(self._current()).steps
+
+    @property
+    def epoch(self) -> int:
+        """The number of the running or the coming epoch."""
+        return self._current().epoch
+
+    @property
+    def sampler(self) -> Any:
+        """Where trainers such as Lightning look for `set_epoch`."""
+        return SimpleNamespace(set_epoch=self._follow_trainer)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop run `epoch`. A loaded state of that same epoch keeps its place."""
-        if whole_number("epoch", epoch, 0) != self._place.epoch or (self._left and not self._running):
-            self._move(self._place.at_start_of(int(epoch)))
-        elif not self._running:
-            self._shared.announce(self._place.epoch)
+        epoch = whole_number("epoch", epoch, 0)
+        # Accelerate makes this call on every rank, and gives no other sign that it is about to share the batches out.
+        if sys._getframe(1).f_globals.get("__name__") == "accelerate.data_loader" and self._rank()[1] > 1:
+            cause = "Accelerate would share out batches that are one rank's share already"
+            raise UsageError(cause, "Give accelerator.prepare() the loader itself, with no DataLoader around it.")
+        spent = self._then is not None or self._shared.claimed is not None
+        if epoch != self._place.epoch or (spent and not self._running):
+            self._move(self._place.at_start_of(epoch))
+        elif spent:
+            self._then = epoch
 
     def state_dict(self) -> dict[str, Any]:
         """Return the place after the last batch delivered, as a little JSON that is the same on every rank."""
-        if self._shared.moved:
+        if self._shared.claimed is not None:
             cause = "this loader ran in DataLoader workers, where it cannot tell which batches reached you"
             raise StateError(cause, "Loop over the loader itself: it has workers of its own.")
         return state.save(self._reached(), self._population, self._batching)
@@ -107,7 +125,7 @@ class Loader:
     def close(self) -> None:
         """End any loop, and give back threads, processes and memory. A later loop takes them again."""
         self._running = None
-        self._runner.close()
+        _close(self._runner, self._process)
 
     def __enter__(self) -> "Loader":
         return self
@@ -116,12 +134,12 @@ class Loader:
         self.close()
 
     def __repr__(self) -> str:
-        return f"Loader({self._batching} of {len(self._population):,} samples, epoch {self._coming().epoch})"
+        return f"Loader({self._batching} of {len(self._population):,} samples, epoch {self.epoch})"
 
     def __getstate__(self) -> dict[str, Any]:
-        # A spawned process has no process group to ask, and plain pickle refuses the lambdas in a recipe.
+        # A spawned worker has no process group to ask, and plain pickle refuses the lambdas in a recipe.
         own = {"_runner": None, "_planned": None, "_running": None, "_process": None}
-        return {**vars(self), **own, "_given": find_rank(*self._given), "_recipe": cloudpickle.dumps(self._recipe)}
+        return {**vars(self), **own, "_inherited": self._rank(), "_recipe": cloudpickle.dumps(self._recipe)}
 
     def __setstate__(self, values: dict[str, Any]) -> None:
         vars(self).update(values, _recipe=cloudpickle.loads(values["_recipe"]))
@@ -138,21 +156,43 @@ class Loader:
         if "torch.utils.data" in sys.modules:
             sys.modules["torch.utils.data"].IterableDataset.register(Loader)
 
+    def _rank(self) -> tuple[int, int]:
+        # Ranks are looked up late, since a loader is often built before the process group.
+        if self._inherited and dataloader_worker() and not in_process_group():
+            return self._inherited
+        return find_rank(*self._given)
+
+    def _follow_trainer(self, epoch: int) -> None:
+        if not self._population.endless:
+            self.set_epoch(epoch)
+        elif self._running and self._delivered == 1:
+            # The trainer's epoch is only beginning, so it took that batch to look ahead, as it will from now on.
+            self._ahead = 1
+
     def _reached(self) -> Place:
-        return self._place.after(self._world, self._delivered)
+        return self._place.after(self._world, max(self._delivered - self._ahead, 0))
 
     def _coming(self) -> Place:
-        return self._place.at_start_of(self._place.epoch + 1) if self._left else self._reached()
+        claimed = None if dataloader_worker() else self._shared.claimed
+        epoch = self._then if claimed is None else claimed
+        return self._reached() if epoch is None else self._place.at_start_of(epoch)
 
-    def _move(self, place: Place, announce: bool = True) -> None:
+    def _current(self) -> Place:
+        return self._place if self._running else self._coming()
+
+    def _move(self, place: Place) -> None:
+        if self._process != os.getpid():
+            self._begin_process()
         self._runner.stop()
-        self._place, self._delivered, self._left, self._running = place, 0, False, None
-        if announce:
-            self._shared.announce(place.epoch)
+        self._place, self._delivered, self._then, self._running = place, 0, None, None
+        self._announce(place.epoch)
+
+    def _announce(self, epoch: int) -> None:
+        if not dataloader_worker():
+            self._shared.announce(epoch)
 
     def _plan(self, place: Place) -> Epoch:
-        # Ranks are looked up late, since a loader is often built before the process group.
-        key = place, find_rank(*self._given)[1]
+        key = place, self._rank()[1]
         if self._planned is None or self._planned[0] != key:
             self._planned = None
             self._planned = (
@@ -161,36 +201,44 @@ class Loader:
             )
         return self._planned[1]
 
-    def _loop(self, worker: tuple[int, int] | None) -> Iterator[Any]:
+    def _loop(self, worker: Worker | None) -> Iterator[Any]:
+        first, stride = worker[:2] if worker else (0, 1)
         while True:
-            self._move(self._coming(), announce=not worker)
-            yield from self._epoch(worker)
+            self._move(self._coming())
+            plan = self._plan(self._place)
+            yield from self._epoch(plan, range(plan.done + first, plan.steps, stride), bool(worker))
             if not self._population.endless:
                 return
+            # Workers keep their turns across epochs, or one might never get a step.
+            first = (plan.done + first - plan.steps) % stride
 
-    def _epoch(self, worker: tuple[int, int] | None) -> Iterator[Any]:
-        since = perf_counter()
-        plan, (rank, self._world) = self._plan(self._place), find_rank(*self._given)
-        first, stride = worker or (0, 1)
+    def _epoch(self, plan: Epoch, steps: range, inline: bool) -> Iterator[Any]:
+        since, (rank, self._world), endless = perf_counter(), self._rank(), self._population.endless
         self._running = token = object()
         try:
-            for made in self._runner.run(plan, rank, range(plan.done + first, plan.steps, stride), bool(worker)):
+            for made in self._runner.run(plan, rank, steps, inline) if steps else ():
                 self._count(made)
                 self._runner.delivery.receive(made.batch)
-                if not self._delivered and not self._population.endless:
-                    self._left = True
-                    if not worker:
-                        self._shared.announce(self._place.epoch + 1)
+                if not self._delivered and not endless:
+                    self._then = self._place.epoch + 1
+                    self._announce(self._then)
                 self._delivered += 1
+                if last := self._delivered == len(steps):
+                    # Trainers that know the length never ask for more, so the run cannot wait for that to end.
+                    self._runner.stop(finished=True)
                 self._stats.waited += perf_counter() - since
                 yield made.batch
                 since = perf_counter()
                 if self._running is not token:
+                    if last and not endless:
+                        return
                     raise UsageError("the loader was closed, moved or looped over anew", "Run one loop at a time.")
-            self._runner.stop(finished=True)
-            self._move(self._place.at_start_of(self._place.epoch + 1), announce=not worker)
+                if last:
+                    break
+            self._move(self._place.at_start_of(self._place.epoch + 1))
         except ShardlineError:
-            self._left = self._left and self._running is not token
+            if self._running is token:
+                self._then = None
             raise
         finally:
             if self._running is token:

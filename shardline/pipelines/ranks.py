@@ -4,7 +4,8 @@ import multiprocessing
 import multiprocessing.context
 import os
 import sys
-from typing import Any
+import weakref
+from typing import Any, NamedTuple
 
 from shardline.errors import UsageError, whole_number
 
@@ -16,6 +17,7 @@ _LAUNCHERS = (
     ("PMI_RANK", "PMI_SIZE"),
 )
 _MOST_WORKERS = 512
+_SEEDS = 1 << 28
 
 
 def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
@@ -30,9 +32,14 @@ def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
     return rank, world_size
 
 
-def _detected() -> tuple[int, int]:
+def in_process_group() -> bool:
     distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
+    return bool(distributed and distributed.is_available() and distributed.is_initialized())
+
+
+def _detected() -> tuple[int, int]:
+    if in_process_group():
+        distributed = sys.modules["torch.distributed"]
         return distributed.get_rank(), distributed.get_world_size()
     for names in _LAUNCHERS:
         if all(os.environ.get(name) for name in names):
@@ -43,34 +50,62 @@ def _detected() -> tuple[int, int]:
     return 0, 1
 
 
-def dataloader_worker() -> tuple[int, int] | None:
-    """Return this process's number among the workers of a torch `DataLoader`, and their count, if it is one."""
+class Worker(NamedTuple):
+    """One of the `total` workers of a torch `DataLoader`. All that were started together have the same `seed`."""
+
+    number: int
+    total: int
+    seed: int
+
+
+def dataloader_worker() -> Worker | None:
     data = sys.modules.get("torch.utils.data")
     info = data and data.get_worker_info()
-    return (info.id, info.num_workers) if info else None
+    return Worker(info.id, info.num_workers, (info.seed - info.id) % _SEEDS) if info else None
 
 
 class SharedEpoch:
     """The next epoch of each `DataLoader` worker. Workers are copies that die with each epoch, so without shared
-    memory every epoch would be the first."""
+    memory every epoch would be the first. Any other process that gets a copy, such as a rank, counts on its own.
+
+    A slot holds `epoch * _SEEDS + seed`, the seed being that of the last worker to use it. It is written in one go.
+    """
 
     def __init__(self, epoch: int = 0, slots: Any = None) -> None:
-        self._announced = epoch
-        self._slots = slots or multiprocessing.RawArray("q", [epoch] * _MOST_WORKERS)
+        self._announced, self._owner = epoch, None if slots else os.getpid()
+        self._slots = slots or multiprocessing.RawArray("q", [epoch * _SEEDS] * _MOST_WORKERS)
+        _SHARED.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SharedEpoch, (self._announced, self._slots if multiprocessing.context.get_spawning_popen() else None)
+        return SharedEpoch, (self._announced, self.own() if multiprocessing.context.get_spawning_popen() else None)
+
+    def own(self) -> Any:
+        if self._owner != os.getpid() and not dataloader_worker():
+            self._owner = os.getpid()
+            self._slots = multiprocessing.RawArray("q", [self._announced * _SEEDS] * _MOST_WORKERS)
+        return self._slots
 
     @property
-    def moved(self) -> bool:
-        """Whether workers have run since the last announcement."""
-        return self._slots[0] != self._announced
+    def claimed(self) -> int | None:
+        """The next epoch, if workers have run since the last announcement."""
+        epoch = max(self.own()[:]) // _SEEDS
+        return None if epoch == self._announced else epoch
 
     def announce(self, epoch: int) -> None:
-        self._announced, self._slots[:] = epoch, [epoch] * _MOST_WORKERS
+        self.own()[:] = [epoch * _SEEDS] * _MOST_WORKERS
+        self._announced = epoch
 
-    def claim(self, worker: int, workers: int) -> int:
-        epoch = self._slots[worker]
-        for slot in range(worker, _MOST_WORKERS, workers):
-            self._slots[slot] = epoch + 1
+    def claim(self, worker: Worker) -> int:
+        """Return the epoch of the worker's new pass, even if it was ended before it could claim an earlier one."""
+        slots = self._slots[:]
+        epoch = max(slots) // _SEEDS
+        if slots[worker.number] // _SEEDS < epoch and epoch * _SEEDS + worker.seed in slots:
+            epoch -= 1  # Another worker of this pass came first.
+        for slot in range(worker.number, _MOST_WORKERS, worker.total):
+            self._slots[slot] = (epoch + 1) * _SEEDS + worker.seed
         return epoch
+
+
+_SHARED: "weakref.WeakSet[SharedEpoch]" = weakref.WeakSet()
+
+os.register_at_fork(before=lambda: [shared.own() for shared in list(_SHARED)])

@@ -7,7 +7,7 @@ from typing import Any
 import xxhash
 
 from shardline.errors import StateError
-from shardline.pipelines.plans.epoch import History
+from shardline.pipelines.plans.epoch import History, extended
 from shardline.pipelines.plans.order import Window
 from shardline.pipelines.plans.population import Population
 from shardline.pipelines.plans.units import Batching
@@ -27,11 +27,7 @@ class Place:
     window: Window
 
     def after(self, world: int, steps: int) -> "Place":
-        if not steps:
-            return self
-        if self.history and self.history[-1][0] == world:
-            return replace(self, history=(*self.history[:-1], (world, self.history[-1][1] + steps)))
-        return replace(self, history=(*self.history, (world, steps)))
+        return replace(self, history=extended(self.history, world, steps))
 
     def at_start_of(self, epoch: int) -> "Place":
         return Place(epoch, (), self.window)

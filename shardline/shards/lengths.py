@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 _BITS = 6
 _HALF = 1 << _BITS - 1
 
+EXACT_UP_TO = 1 << _BITS
+
 
 class Lengths(msgspec.Struct, frozen=True, gc=False):
     """The sum and the largest of a shard's lengths, and how many fall in each class from `first` on."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardline.errors import StateError, UsageError
-from shardline.pipelines.plans.deal import Deal, Rest, ranges
+from shardline.pipelines.plans.deal import Deal, Moves, Relay, ranges
 from shardline.pipelines.plans.order import Window
 from shardline.pipelines.plans.population import Population
 from shardline.pipelines.plans.units import Batching, Setting, Spans
@@ -14,11 +14,28 @@ from shardline.shards import chance
 from shardline.shards.native import Array, Ints
 
 History = tuple[tuple[int, int], ...]
-"""The stretches of an epoch so far: a number of ranks, and the steps that each of them took."""
+"""The stretches of an epoch so far: a number of ranks, and the steps that each of them took.
+
+So that a state stays small, all stretches after the first `_MOST_STRETCHES` are summed into one more pair: the batches
+of all ranks together, and the steps.
+"""
+
+_MOST_STRETCHES = 40
 
 # The first block is one batch, so that it comes soon. Later ones grow, in spans, to share the cost of planning.
 _SECOND_BLOCK = 1 << 11
 _LARGEST_BLOCK = 1 << 15
+
+
+def extended(history: History, world: int, steps: int) -> History:
+    """Return the history after `steps` more steps on `world` ranks."""
+    if not steps:
+        return history
+    if len(history) > _MOST_STRETCHES:
+        return (*history[:-1], (history[-1][0] + world * steps, history[-1][1] + steps))
+    if history and history[-1][0] == world:
+        return (*history[:-1], (world, history[-1][1] + steps))
+    return (*history, (world * steps if len(history) == _MOST_STRETCHES else world, steps))
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,19 +61,23 @@ class Epoch:
         self._setting = Setting(population, epoch, window, history[0][0] if history else world)
         self._units = batching.units(self._setting)
         self.whole = not window.size
-        self._rests: list[Rest] = []
+        self._rests: list[Moves] = []
         self.done = sum(steps for _, steps in history)
-        stretches = history if history and history[-1][0] == world else (*history, (world, 0))
-        counts = self._units.counts
-        for number, (ranks, steps) in enumerate(stretches):
+        # One more step shows which stretch these ranks belong to.
+        stretches, counts, rule = extended(history, world, 1), self._units.counts, self._units.rule
+        for number, (ranks, steps) in enumerate(stretches[:_MOST_STRETCHES]):
             key = None if population.seed is None else population.key("steps", epoch, number)
-            self._deal = Deal(self._units.rule, counts, ranks, key)
-            if steps > self._deal.steps:
+            deal, last = Deal(rule, counts, ranks, key), number == len(stretches) - 1
+            if steps - last > deal.steps:
                 raise StateError("the state counts more steps than its epoch has", "Load a state that was not edited.")
-            if number < len(stretches) - 1:
-                self._rests.append(self._deal.rest(steps))
-                counts = self._rests[-1].counts
-        self._earlier = self.done - stretches[-1][1]
+            if not last and number < _MOST_STRETCHES - 1:
+                counts, rest = deal.rest(steps)
+                self._rests.append(rest)
+        self._deal: Deal | Relay = deal
+        self._earlier = self.done - (stretches[-1][1] - 1)
+        if len(stretches) > _MOST_STRETCHES:
+            first = ranks * steps + stretches[-1][0] - world
+            self._deal, self._earlier = Relay(deal, first, world, rule.drop_last), self.done
         self.steps, self.has_fillers = self._earlier + self._deal.steps, self._deal.has_fillers
         if not self.steps:
             cause = f"there is too little data ({counts.sum()}) for one full batch on each of {world} ranks"
@@ -73,9 +94,9 @@ class Epoch:
             target = min(4 * target, _LARGEST_BLOCK)
 
     def _block(self, rank: int, steps: range) -> Block:
-        positions, sizes, real = self._deal.batches(rank, steps)
+        positions, sizes, real = self._deal.batches(rank, np.arange(steps.start, steps.stop, steps.step))
         for rest in reversed(self._rests):
-            positions = rest.earlier(positions)
+            positions = rest(positions)
         spans = self._units.spans(positions)
         seeds = chance.draws(self._setting.key("augmentation"), positions)
         bounds = unit_bounds = np.concatenate([[0], np.cumsum(sizes)])

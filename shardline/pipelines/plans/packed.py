@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardline.errors import UsageError
-from shardline.pipelines.plans.deal import Rule, ranges
+from shardline.pipelines.plans.census import Census
+from shardline.pipelines.plans.deal import Rule, split
 from shardline.pipelines.plans.order import shuffled
 from shardline.pipelines.plans.population import Pieces
 from shardline.pipelines.plans.units import Setting, Spans
@@ -37,8 +38,10 @@ class PackedRows:
         self._setting, self._length = setting, pack.length
         self._pieces = pieces = Pieces(setting.population, setting.epoch)
         column = f"{pack.member}.length"
-        totals = [pieces.summary(piece, column).total for piece in range(len(pieces))]
-        self._edges = np.cumsum([0, *totals])
+        totals = Census.of(setting.population, column).totals[pieces.numbers]
+        for piece in pieces.subsets:
+            totals[piece] = pieces.lengths(piece, column).sum()
+        self._edges = np.concatenate([[0], np.cumsum(totals)])
         if not self._edges[-1]:
             raise UsageError(f"every {pack.member!r} is empty, so there is nothing to pack", "Check the member.")
         self.counts = -(-self._edges[-1:] // pack.length)
@@ -47,11 +50,11 @@ class PackedRows:
 
     def spans(self, positions: Ints) -> Spans:
         firsts = self._setting.shuffle(positions, np.append(0, self.counts)) * self._length
-        rows, pieces, lows, highs = _split(self._edges, firsts, np.minimum(firsts + self._length, self._edges[-1]))
+        rows, pieces, lows, highs = split(self._edges, firsts, np.minimum(firsts + self._length, self._edges[-1]))
         found = []
         for piece, at in groups(pieces):
             order, edges = self._stream(piece)
-            parts, sequences, starts, stops = _split(edges, lows[at], highs[at])
+            parts, sequences, starts, stops = split(edges, lows[at], highs[at])
             found.append(np.stack([at[parts], order[sequences], starts, stops]))
         spans = np.concatenate(found, axis=1)
         parts, within, starts, stops = spans[:, np.argsort(spans[0], kind="stable")]
@@ -66,15 +69,3 @@ def _stream(setting: Setting, pieces: Pieces, column: str, piece: int) -> tuple[
         key = chance.key_of(setting.key("sequences"), piece)
         order = shuffled(order, np.array([0, len(order)]), key, _NEIGHBOURS if setting.window.size else 0, 1, 1)
     return order.astype(np.int32), np.concatenate([[0], np.cumsum(lengths[order])])
-
-
-def _split(edges: Ints, starts: Ints, stops: Ints) -> tuple[Ints, Ints, Ints, Ints]:
-    """Cut ranges at `edges`. Return, for each part that is not empty, its range, the interval between edges that it
-    lies in, and its start and stop within that interval."""
-    firsts = np.searchsorted(edges, starts, "right") - 1
-    counts = np.searchsorted(edges, stops, "left") - firsts
-    owners, intervals = np.repeat(np.arange(len(starts)), counts), ranges(firsts, counts)
-    lows = np.maximum(starts[owners], edges[intervals]) - edges[intervals]
-    highs = np.minimum(stops[owners], edges[intervals + 1]) - edges[intervals]
-    kept = highs > lows
-    return owners[kept], intervals[kept], lows[kept], highs[kept]

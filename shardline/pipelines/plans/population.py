@@ -1,8 +1,8 @@
 """The samples that an epoch is made of, as pieces of shards."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,11 +10,12 @@ from shardline.pipelines.plans.order import WHOLE_DATASET_ROWS, Window
 from shardline.pipelines.plans.selection import Selection
 from shardline.shards import chance
 from shardline.shards.catalog import groups
-from shardline.shards.lengths import Lengths
 from shardline.shards.native import Ints
 
 Piece = tuple[int, Ints | None]
 """A shard, and which of its selected samples (None for all)."""
+
+_TRACKS = 64
 
 
 class Draw(NamedTuple):
@@ -34,6 +35,8 @@ class Population:
     window: int | None = None
     draws: tuple[Draw, ...] = ()
     endless: bool = False
+    memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """What plans have worked out that holds for every epoch."""
 
     def __len__(self) -> int:
         return sum(draw.size for draw in self.draws) if self.draws else len(self.selection)
@@ -45,27 +48,42 @@ class Population:
         return Window.default(self.selection.catalog, self.window)
 
     def drawn(self, draw: Draw, epoch: int) -> Iterator[Piece]:
+        """Yield what a draw takes in an epoch, in the order of its passes."""
         counts = self.selection.counts[draw.first : draw.stop]
-        starts = np.concatenate([[0], np.cumsum(counts)])
-        total, begin, end = int(starts[-1]), epoch * draw.size, (epoch + 1) * draw.size
+        whole: list[Piece] = [(number, None) for number in (draw.first + np.flatnonzero(counts)).tolist()]
+        total, begin, end = int(counts.sum()), epoch * draw.size, (epoch + 1) * draw.size
         for turn in range(begin // total, -(-end // total)):
             low, high = max(begin - turn * total, 0), min(end - turn * total, total)
-            key = self.key("pass", draw.first, turn)
-            if self.seed is not None and draw.size <= WHOLE_DATASET_ROWS and high - low < total:
-                positions = np.sort(chance.permuted(key, np.arange(low, high), total))
-                for number, at in groups(np.searchsorted(starts, positions, "right") - 1):
-                    yield draw.first + number, positions[at] - starts[number]
-                continue
-            # Whole shards can be planned from the manifest, so a large draw takes as few partial ones as it can.
-            numbers = np.arange(len(counts)) if self.seed is None else chance.permutation(key, len(counts))
-            sizes = counts[numbers]
-            firsts, stops = (np.clip(edge - np.cumsum(sizes) + sizes, 0, sizes) for edge in (low, high))
-            for number, first, stop, size in np.stack([numbers, firsts, stops, sizes], 1)[stops > firsts].tolist():
+            yield from whole if high - low == total else self._part_of_pass(draw, turn, low, high)
+
+    def _part_of_pass(self, draw: Draw, turn: int, low: int, high: int) -> Iterator[Piece]:
+        counts, key = self.selection.counts[draw.first : draw.stop], self.key("pass", draw.first, turn)
+        starts = np.concatenate([[0], np.cumsum(counts)])
+        total, few = int(starts[-1]), self.seed is not None and draw.size <= WHOLE_DATASET_ROWS
+        # Scattered samples mix best, but in a large source they would make every epoch read every shard's index.
+        # A choice that is made once, with no draws, can afford that.
+        if few and (total <= WHOLE_DATASET_ROWS or not self.draws):
+            positions = np.sort(chance.permuted(key, np.arange(low, high), total))
+            for number, at in groups(np.searchsorted(starts, positions, "right") - 1):
+                yield draw.first + number, positions[at] - starts[number]
+            return
+        numbers = np.arange(len(counts)) if self.seed is None else chance.permutation(key, len(counts))
+        sizes, tracks, origin = counts[numbers], _TRACKS if few else 1, 0
+        starts = np.cumsum(sizes) - sizes
+        for track in range(tracks):
+            begin, end, length = ((edge - track + tracks - 1) // tracks for edge in (low, high, total))
+            firsts, stops = (np.clip(origin + edge - starts, 0, sizes) for edge in (begin, end))
+            origin += length
+            at = np.flatnonzero(stops > firsts)
+            for number, first, stop, size in np.stack([numbers[at], firsts[at], stops[at], sizes[at]], 1).tolist():
                 yield draw.first + number, None if stop - first == size else np.arange(first, stop)
 
 
 class Pieces:
-    """One epoch's pieces, none empty, in that epoch's order. A shard may give several."""
+    """One epoch's pieces, none empty, in that epoch's order. A shard may give several.
+
+    `subsets` lists the samples of the pieces that are not whole shards.
+    """
 
     def __init__(self, population: Population, epoch: int) -> None:
         self.selection = population.selection
@@ -78,30 +96,24 @@ class Pieces:
             order = chance.permutation(population.key("shards", epoch), len(order))
         self.numbers = self.numbers[order]
         self.counts = self.selection.counts[self.numbers]
-        self._subsets: dict[int, Ints] = {}
+        self.subsets: dict[int, Ints] = {}
         for piece, part in enumerate(order.tolist() if parts else ()):
             if (subset := parts[part][1]) is not None:
-                self._subsets[piece], self.counts[piece] = subset, len(subset)
+                self.subsets[piece], self.counts[piece] = subset, len(subset)
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def positions(self, pieces: Ints, within: Ints) -> Ints:
         """Return the positions in the dataset of the samples `within` the `pieces`."""
-        if self._subsets:
-            within = within.copy()
-            for piece, at in groups(pieces):
-                if piece in self._subsets:
-                    within[at] = self._subsets[piece][within[at]]
+        if self.subsets:
+            within, partial = within.copy(), np.flatnonzero(np.isin(pieces, list(self.subsets)))
+            for piece, at in groups(pieces[partial]):
+                within[partial[at]] = self.subsets[piece][within[partial[at]]]
         return self.selection.starts[self.numbers[pieces]] + within
 
     def lengths(self, piece: int, column: str) -> Ints:
-        return self.selection.lengths(int(self.numbers[piece]), column)[self._subsets.get(piece, slice(None))]
-
-    def summary(self, piece: int, column: str) -> Lengths:
-        if piece in self._subsets:
-            return Lengths.of(self.lengths(piece, column))
-        return self.selection.summary(int(self.numbers[piece]), column)
+        return self.selection.lengths(int(self.numbers[piece]), column)[self.subsets.get(piece, slice(None))]
 
     def cache_slots(self) -> int:
         """Return how many pieces' worth of numbers, one for each sample, a plan should keep at hand."""
