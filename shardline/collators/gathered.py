@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from shardline.codecs.extensions import INTEGER, codec_for
 from shardline.collators.buffers import Allocate
 from shardline.collators.padding import Pad
-from shardline.shards.gather import RUN, SIZE, SKIP
+from shardline.shards.gather import RUN, SIZE, SKIP, thinned
 from shardline.shards.native import Array, Ints, brief_kernel
 from shardline.shards.rows import NOTHING, Rows
 from shardline.shards.sheet import Member
@@ -71,14 +71,22 @@ def layout_of(member: Member, axis: int) -> Layout | None:
     )
 
 
-def arrays(rows: Rows, member: Member, pad: Pad | None, allocate: Allocate) -> tuple[Array, Ints] | None:
-    """Return what `pad`, or a plain stack, makes of these samples' arrays, or None if they need decoding one by one."""
+def arrays(
+    rows: Rows, member: Member, pad: Pad | None, allocate: Allocate, stride: int = 1
+) -> tuple[Array, Ints] | None:
+    """Return what `pad`, or a plain stack, makes of these samples' arrays, or None if they need decoding one by one.
+
+    Only every `stride`-th place of the free axis is kept.
+    """
     layout = member.derive(layout_of, pad.axis if pad else 0)
     if layout is None:
         return None
     reads, lengths, least = layout.reads(rows, member)
     if least < 0 or (not pad and lengths.max() != least):
         return None
+    if stride > 1 and layout.step:
+        reads = thinned(reads, layout.step, min(stride, int(lengths.max()) + 1))
+        lengths, least = -(-lengths // stride), -(-least // stride)
     extent = pad.extent(lengths) if pad else least
     out = allocate((len(lengths), *layout.before, extent, *layout.after), layout.dtype)
     room = np.empty(len(lengths), np.int64)
@@ -86,6 +94,12 @@ def arrays(rows: Rows, member: Member, pad: Pad | None, allocate: Allocate) -> t
     fill = pad.filler(layout.dtype).view(np.uint8) if pad and pad.value else NOTHING
     rows.read(member, reads, math.prod(layout.before), room, out.ravel().view(np.uint8), fill)
     return out, lengths
+
+
+def odd_one(rows: Rows, member: Member, axis: int) -> int:
+    """Return the position of a sample that keeps `arrays` from padding these along `axis`."""
+    layout = member.derive(layout_of, axis)
+    return int(layout.lengths[rows.at].argmin()) if layout else 0
 
 
 def _integers_of(member: Member) -> tuple[Ints, Array | None] | None:

@@ -4,8 +4,12 @@ It uses `pread`, not a mapping: a mapped file that is cut kills the process, and
 """
 
 import os
+from typing import Any
 
 import numpy as np
+from numba import carray, types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from shardline.shards import xxh64
 from shardline.shards.native import (
@@ -27,6 +31,8 @@ from shardline.shards.native import (
 
 # The columns of `reads`. A read takes `runs` stretches of RUN bytes each, from SKIP bytes into the member.
 FILE, OFFSET, SIZE, CHECKSUM, FLAG, SKIP, RUN = range(7)
+# Two more columns, which `thinned` adds: of every PERIOD bytes of a run, only the first UNIT are kept.
+UNIT, PERIOD = 7, 8
 
 # Small enough to stay in a core's own cache between the read, the hash and the copy.
 _PIECE = 128 * 1024
@@ -51,7 +57,8 @@ def gather(
 
     Return the first read that failed (or -1), and whether any bytes went unchecked.
     """
-    scratch, pattern = np.empty(_PIECE, np.uint8), np.zeros(_PATTERN, np.uint8)
+    thins = reads.shape[1] > PERIOD
+    scratch, pattern = np.empty(2 * _PIECE if thins else _PIECE, np.uint8), np.zeros(_PATTERN, np.uint8)
     for at in range(len(pattern) if len(fill) else 0):
         pattern[at] = fill[at % len(fill)]
     target, streaming, unchecked = address_of(out), out.size >= _STREAMED, False
@@ -59,6 +66,10 @@ def gather(
         read = reads[i]
         size, run, wanted = read[SIZE], read[RUN], read[RUN] * runs
         fits = room[i] * runs <= address_of(out) + out.size - target
+        if thins and run >= 0:
+            if not 0 < read[UNIT] <= read[PERIOD]:
+                return i, unchecked
+            run = _kept(run, read[UNIT], read[PERIOD])
         if not (0 <= run <= room[i] and 0 <= read[SKIP] <= size - wanted and fits):
             return i, unchecked
         byte, bit = read[FLAG] >> 3, 1 << (read[FLAG] & 7)
@@ -109,12 +120,61 @@ def _transfer(
         done, stop = max(at - skip, 0), min(at + size - skip, wanted)
         while done < stop:
             count = min(run - column, stop - done)
-            _put(target + row * room + column, scratch + skip + done - at, count, streaming)
+            source, place, length = scratch + skip + done - at, column, count
+            if len(read) > PERIOD:
+                place = _kept(column, read[UNIT], read[PERIOD])
+                length = _kept(column + count, read[UNIT], read[PERIOD]) - place
+                _thin(scratch + _PIECE, source, column % read[PERIOD], length, read[UNIT], read[PERIOD])
+                source = scratch + _PIECE
+            _put(target + row * room + place, source, length, streaming)
             done, column = done + count, column + count
             if column == run:
                 row, column = row + 1, 0
         at += size
     return not check or bool(np.int64(xxh64.finish(lanes, scratch + size, end)) == read[CHECKSUM])
+
+
+def thinned(reads: Ints, unit: int, stride: int) -> Ints:
+    """Return reads that keep only the items 0, `stride`, 2 * `stride`, ... of each run, an item being `unit` bytes."""
+    return np.hstack([reads, np.broadcast_to((unit, unit * stride), (len(reads), 2))])
+
+
+@kernel
+def _kept(size: int, unit: int, period: int) -> int:
+    return size // period * unit + min(size % period, unit)
+
+
+@kernel
+def _thin(target: int, source: int, phase: int, size: int, unit: int, period: int) -> None:
+    """Copy `size` kept bytes from `source`, which lies `phase` bytes into a period. A piece may end inside an item."""
+    head = min(max(unit - phase, 0), size)
+    copy(target, source, head)
+    target, source, size = target + head, source + period - phase, size - head
+    whole = size // unit
+    if unit == 4:
+        words, kept = (
+            carray(_pointer(source), whole * period // 4, np.uint32),
+            carray(_pointer(target), whole, np.uint32),
+        )
+        # With a constant step, the usual case becomes vector shuffles.
+        if period == 8:
+            for i in range(whole):
+                kept[i] = words[np.uint64(2 * i)]
+        else:
+            for i in range(whole):
+                kept[i] = words[np.uint64(period // 4 * i)]
+    else:
+        for i in range(whole):
+            copy(target + i * unit, source + i * period, unit)
+    copy(target + whole * unit, source + whole * period, size % unit)
+
+
+@intrinsic
+def _pointer(context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], cgutils.voidptr_t)
+
+    return types.voidptr(types.int64), generate
 
 
 @kernel
