@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from shardline.codecs.arrays import to_array
+from shardline.codecs.audio import Waveform
 from shardline.collators.buffers import Allocate
 from shardline.errors import UsageError, whole_number
 from shardline.shards.native import Array, Ints
@@ -64,6 +65,7 @@ class Pad:
 
     def __call__(self, values: Sequence[Any], allocate: Allocate = np.empty) -> tuple[Array, Ints]:
         """Return the padded array, of the values' common dtype, and their lengths as int64."""
+        _check_rates(values)
         arrays = [to_array(value) for value in values]
         first = arrays[0].shape
         if not -len(first) <= self.axis < len(first):
@@ -84,6 +86,21 @@ class Pad:
             row[(*before, slice(length))] = array
             row[(*before, slice(length, None))] = filler
         return out, lengths
+
+
+def _check_rates(values: Sequence[Any]) -> None:
+    if Waveform not in set(map(type, values)):
+        return
+    rates = {at: value.sample_rate for at, value in enumerate(values) if isinstance(value, Waveform)}
+    first = next(iter(rates.values()))
+    for position, rate in rates.items():
+        if rate != first:
+            raise Misfit(
+                position,
+                f"the batch mixes sample rates: this audio has {rate} Hz, and an earlier one {first} Hz",
+                "Keep one rate with where(), as in c['wav.sample_rate'] == 16000, or resample in map() and return a "
+                "plain array.",
+            )
 
 
 def is_array(value: Any) -> bool:
@@ -107,6 +124,7 @@ def stack(values: list[Any], allocate: Allocate = np.empty) -> Any:
         return np.array(values)
     if not all(map(is_array, values)):
         return values
+    _check_rates(values)
     for position, value in enumerate(values):
         if value.shape != values[0].shape:
             cause = f"its shape {tuple(value.shape)} differs from the batch's {tuple(values[0].shape)}"
