@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from shardline.codecs import pictures, resample
+from shardline.codecs import jpeg, pictures, resample
 from shardline.codecs.arrays import Buffer
+from shardline.codecs.filling import Canvas, Filling
 from shardline.errors import UsageError, one_of, whole_number
 from shardline.shards.native import Array, Bytes, Ints
 
@@ -60,7 +61,11 @@ class Image:
             one_of("crop, with resize given,", self.crop, ("center",))
             whole_number("resize", self.resize, max(self.sides))
         for name, pair in (("scale", self.scale), ("ratio", self.ratio)):
-            if np.shape(pair) != (2,) or not 0 < pair[0] <= pair[1] < np.inf:
+            if (
+                np.shape(pair) != (2,)
+                or np.asarray(pair).dtype.kind not in "iuf"
+                or not 0 < pair[0] <= pair[1] < np.inf
+            ):
                 raise UsageError(f"{name} is {pair!r}", "Give (least, most), both above 0.")
         _ = self.sides, self.levels
 
@@ -124,20 +129,41 @@ class Image:
 
     def place(self, sizes: Ints, seeds: Ints) -> Ints:
         """Return the crop and the flip of images of `sizes` (height, width), in the form that `resample` names."""
-        limits = np.array([*self.scale, *self.ratio, 0.5 * self.flip])
+        limits = np.array([*self.scale, *self.ratio, 0.5 * self.flip], float)
         return resample.place(sizes, seeds, _CROPS[self.crop], *self.sides, self.resize or 0, limits)
 
     def render(self, pixels: Bytes, placed: Ints, out: Array | None = None) -> Array:
         """Write a placement of RGB `pixels` into `out`, or into a new array."""
         out = np.empty(self.shape(*pixels.shape[:2]), self.levels.dtype) if out is None else out
-        rows, columns = out.shape[1:] if self.layout == "CHW" else out.shape[:2]
-        # The kernel only moves levels, so it takes them as integers. It has no float16 otherwise.
-        bits = f"u{out.itemsize}"
-        order, planar = _CHANNELS[self.channels], self.layout == "CHW"
-        resample.resample(pixels, placed, rows, columns, order, planar, self.levels.view(bits), out.ravel().view(bits))
+        self._canvas(out[None], *pixels.shape[:2]).draw(np.ascontiguousarray(pixels), placed, 1, 0)
         return out
 
-    def __call__(self, data: Buffer, seed: int = 0, out: Array | None = None) -> Array:
-        """Decode one image file. `seed` decides the crop and the flip."""
-        pixels = pictures.decode(data)
-        return self.render(pixels, self.place(np.array([pixels.shape[:2]]), np.array([seed]))[0], out)
+    def fill(
+        self, files: Bytes, cuts: Ints, tables: Sequence[Buffer | None], seeds: Ints, out: Array
+    ) -> dict[int, Exception]:
+        """Decode each file `files[cuts[i] : cuts[i + 1]]` into `out[i]`, and return the errors by row.
+
+        The image must have a `size`. `tables` holds each file's seek table or None, or is empty.
+        """
+        return Filling(self._canvas(out), self.place, jpeg.as_array(files), cuts, seeds).run(tables)
+
+    def __call__(self, data: Buffer, seed: int = 0, out: Array | None = None, table: Buffer | None = None) -> Array:
+        """Decode one image file, with its seek `table` if it has one. `seed` decides the crop and the flip."""
+        seeds = np.array([seed])
+        if self.size is None:
+            pixels = pictures.decode(data)
+            return self.render(pixels, self.place(np.array([pixels.shape[:2]]), seeds)[0], out)
+        out = np.empty(self.shape(), self.levels.dtype) if out is None else out
+        if errors := self.fill(jpeg.as_array(data), np.array([0, len(data)]), [table], seeds, out[None]):
+            raise errors[0]
+        return out
+
+    def _canvas(self, out: Array, height: int = 0, width: int = 0) -> Canvas:
+        shape, dtype = self.shape(height, width), self.levels.dtype
+        if out.shape[1:] != shape or out.dtype != dtype or not out.flags.c_contiguous:
+            raise UsageError(f"out holds {out.dtype} of {out.shape[1:]}", f"Give contiguous {dtype} of {shape}.")
+        planar, bits = self.layout == "CHW", f"u{out.itemsize}"
+        rows, columns = out.shape[2:] if planar else out.shape[1:3]
+        # The kernel only moves levels, so it takes them as integers. It has no float16 otherwise.
+        flat = out.reshape(len(out), -1).view(bits)
+        return Canvas(rows, columns, (_CHANNELS[self.channels], planar, self.levels.view(bits), flat))

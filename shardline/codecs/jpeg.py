@@ -1,58 +1,187 @@
 """What a JPEG's header says, read without decoding it."""
 
-import struct
 from typing import NamedTuple
 
-from shardline.codecs.arrays import Buffer
+import numpy as np
 
-_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_SCAN, _APP1 = 0xDA, 0xE1
-_ORIENTATION = 0x0112
+from shardline.codecs.arrays import Buffer
+from shardline.codecs.vectors import next_ff
+from shardline.shards.native import Bytes, Ints, inner, int64, kernel
+
+# The columns of a header, which is all zeros unless the file begins as a well-formed JPEG.
+# - HEIGHT and WIDTH are as stored, before any rotation.
+# - A PLAIN file has one sequential, Huffman-coded scan of 8-bit grey or colour. Only then are TALL and WIDE, the size
+#   of its MCUs, known. RESTART is the number of MCUs between restart markers.
+# - UNTAGGED says that no Adobe segment names a colour space, and that no application's segment follows the first table.
+# - The rest are positions: of the first segment that is no application's or comment, of the frame's and the scan's
+#   markers, of the scan's coded DATA, and of the counts of Huffman table `4 * class + number`, from HUFFMAN on.
+HEIGHT, WIDTH, ORIENTATION, COMPONENTS, PLAIN, TALL, WIDE, RESTART, UNTAGGED = range(9)
+TABLES, FRAME, SCAN, DATA, HUFFMAN = range(9, 14)
+FIELDS = HUFFMAN + 8
+
+DHT, RST0, SOI, EOI, SOS, DRI = 0xC4, 0xD0, 0xD8, 0xD9, 0xDA, 0xDD
+MOST_BLOCKS = 10
+
+_APP0, _APP1, _ADOBE, _COMMENT = 0xE0, 0xE1, 0xEE, 0xFE
+_EXIF, _INTEL, _ORIENTATION_TAG, _SHORT = int.from_bytes(b"Exif\0\0", "big"), 0x49, 0x0112, 3
 
 
 class Header(NamedTuple):
     height: int
     width: int
-    """The size as stored, before any rotation."""
-    components: int
     orientation: int
-    baseline_at: int
-    """Where the frame's marker is, if the frame is sequential and Huffman-coded. Else 0."""
+    components: int
+
+
+def as_array(data: Buffer | Bytes) -> Bytes:
+    """Return bytes as a read-only array, since a writable one would have each kernel compiled again."""
+    return np.frombuffer(memoryview(data).toreadonly(), np.uint8)  # type: ignore[arg-type]
 
 
 def header_of(data: Buffer) -> Header | None:
     """Return the header of a well-formed JPEG, and None for anything else."""
-    if data[:2] != b"\xff\xd8":
-        return None
-    at, frame, orientation = 2, 0, 0
-    try:
-        while True:
-            prefix, marker, size = struct.unpack_from(">BBH", data, at)
-            if prefix != 0xFF or marker == 0xFF:
-                return None
-            if marker == _SCAN:
-                break
-            if marker in _FRAMES:
-                frame = frame or at
-            elif marker == _APP1 and not orientation and data[at + 4 : at + 10] == b"Exif\0\0":
-                orientation = _orientation(data[at + 10 : at + 2 + size])
-            at += 2 + size
-        marker, height, width, components = struct.unpack_from(">xB3xHHB", data, frame)
-    except struct.error:
-        return None
-    return Header(height, width, components, orientation or 1, frame if marker <= 0xC1 else 0) if frame else None
+    header = Header(*row_of(as_array(data))[:PLAIN].tolist())
+    return header if header.height else None
 
 
-def _orientation(tiff: Buffer) -> int:
-    order = "<" if tiff[:2] == b"II" else ">"
-    try:
-        (start,) = struct.unpack_from(order + "I", tiff, 4)
-        (count,) = struct.unpack_from(order + "H", tiff, start)
-        for at in range(start + 2, start + 2 + 12 * count, 12):
-            tag, kind = struct.unpack_from(order + "HH", tiff, at)
-            if tag == _ORIENTATION:
-                (value,) = struct.unpack_from(order + ("H" if kind == 3 else "I"), tiff, at + 8)
-                return value if value <= 8 else 1
-    except struct.error:  # Broken EXIF data is common, and leaves the picture itself sound.
-        return 1
+def row_of(data: Bytes) -> Ints:
+    return headers(data, np.array([0, len(data)]))[0]
+
+
+@kernel
+def headers(files: Bytes, cuts: Ints) -> Ints:
+    """Return the header of each file `files[cuts[i] : cuts[i + 1]]`."""
+    found = np.zeros((len(cuts) - 1, FIELDS), np.int64)
+    for i in range(len(found)):
+        if not _parse(files[cuts[i] : cuts[i + 1]], found[i]):
+            for field in range(FIELDS):
+                found[i, field] = 0
+    return found
+
+
+@kernel
+def scans(data: Bytes) -> int:
+    """Count what may be the start of a scan. Each one costs the decoder a pass over the whole image."""
+    count, at = 0, next_ff(data, 0, len(data))
+    while at + 3 < len(data):
+        count += data[at + 1] == SOS and data[at + 2] == 0 and 8 <= data[at + 3] <= 14
+        at = next_ff(data, at + 1, len(data))
+    return count
+
+
+@inner
+def grid(header: Ints) -> tuple[int, int]:
+    """Return the number of MCUs down and across."""
+    return -(-header[HEIGHT] // header[TALL]), -(-header[WIDTH] // header[WIDE])
+
+
+@inner
+def put_pair(data: Bytes, at: int, value: int) -> None:
+    data[at], data[at + 1] = value >> 8, value & 0xFF
+
+
+@inner
+def put_restart_interval(data: Bytes, at: int, interval: int) -> int:
+    put_pair(data, at, 0xFF00 | DRI)
+    put_pair(data, at + 2, 4)
+    put_pair(data, at + 4, interval)
+    return at + 6
+
+
+@inner
+def _pair(data: Bytes, at: int) -> int:
+    return 256 * int64(data[at]) + data[at + 1]
+
+
+@inner
+def _number(data: Bytes, at: int, size: int, little: bool) -> int:
+    """Read an unsigned number. Bytes past the end count as zeros."""
+    value = 0
+    for i in range(size):
+        place = at + (size - 1 - i if little else i)
+        value = value << 8 | (data[place] if place < len(data) else 0)
+    return value
+
+
+@inner
+def _parse(data: Bytes, header: Ints) -> bool:
+    if len(data) < 2 or data[0] != 0xFF or data[1] != SOI:
+        return False
+    at, frames, header[UNTAGGED] = 2, 0, 1
+    while not header[SCAN]:
+        if at + 4 > len(data) or data[at] != 0xFF:
+            return False
+        marker, end = data[at + 1], at + 2 + _pair(data, at + 2)
+        if marker == 0xFF:
+            at += 1
+            continue
+        if not at + 4 <= end <= len(data) or marker < 0xC0 or RST0 <= marker <= EOI:
+            return False
+        if marker >= _APP0:
+            header[UNTAGGED] &= marker == _COMMENT or (marker != _ADOBE and not header[TABLES])
+            if marker == _APP1 and not header[ORIENTATION]:
+                header[ORIENTATION] = _orientation(data[at + 4 : end])
+        elif not header[TABLES]:
+            header[TABLES] = at
+        if marker == SOS:
+            header[SCAN], header[DATA] = at, end
+        elif marker == DRI and end == at + 6:
+            header[RESTART] = _pair(data, at + 4)
+        elif marker == DHT:
+            _find_tables(data, at + 4, end, header)
+        elif marker < RST0 and marker != 0xC8 and marker != 0xCC:
+            if end < at + 10 or end != at + 10 + 3 * data[at + 9]:
+                return False
+            header[FRAME], frames = at, frames + 1
+        at = end
+    if frames != 1:
+        return False
+    at = header[FRAME]
+    header[HEIGHT], header[WIDTH] = _pair(data, at + 5), _pair(data, at + 7)
+    header[COMPONENTS], header[ORIENTATION] = data[at + 9], max(header[ORIENTATION], 1)
+    header[PLAIN] = data[at + 1] <= 0xC1 and data[at + 4] == 8 and _is_one_scan(data, header)
+    return bool(header[HEIGHT] * header[WIDTH])
+
+
+@inner
+def _find_tables(data: Bytes, at: int, end: int, header: Ints) -> None:
+    while at + 17 <= end:
+        name, count = int64(data[at]), 0
+        for length in range(1, 17):
+            count += data[at + length]
+        if name & 0xEC == 0:
+            header[HUFFMAN + (name >> 2 | name & 3)] = at + 1 if count <= min(256, end - at - 17) else 0
+        at += 17 + count
+
+
+@inner
+def _is_one_scan(data: Bytes, header: Ints) -> bool:
+    count, frame, scan, end = header[COMPONENTS], header[FRAME] + 10, header[SCAN] + 5, header[DATA]
+    if (count != 1 and count != 3) or end != scan + 2 * count + 3 or data[scan - 1] != count:
+        return False
+    blocks = 0
+    for i in range(count):
+        (wide, tall), tables = divmod(int64(data[frame + 3 * i + 1]), 16), int64(data[scan + 2 * i + 1])
+        if data[frame + 3 * i] != data[scan + 2 * i] or tables & 0xCC or not (0 < wide <= 4 and 0 < tall <= 4):
+            return False
+        if not (header[HUFFMAN + (tables >> 4)] and header[HUFFMAN + 4 + (tables & 3)]):
+            return False
+        # A scan of one component has one block in each MCU, whatever the frame says.
+        wide, tall = (1, 1) if count == 1 else (wide, tall)
+        header[TALL], header[WIDE] = max(header[TALL], 8 * tall), max(header[WIDE], 8 * wide)
+        blocks += wide * tall
+    return blocks <= MOST_BLOCKS and data[end - 3] == 0 and data[end - 2] == 63 and data[end - 1] == 0
+
+
+@inner
+def _orientation(segment: Bytes) -> int:
+    """Return 0 if the segment is not EXIF. Broken EXIF data is common and leaves the picture sound, so that gives 1."""
+    if len(segment) < 14 or _number(segment, 0, 6, False) != _EXIF:
+        return 0
+    little = segment[6] == _INTEL
+    start = 6 + _number(segment, 10, 4, little)
+    for at in range(start + 2, min(start + 2 + 12 * _number(segment, start, 2, little), len(segment)), 12):
+        if _number(segment, at, 2, little) == _ORIENTATION_TAG:
+            value = _number(segment, at + 8, 2 if _number(segment, at + 2, 2, little) == _SHORT else 4, little)
+            return value if 1 <= value <= 8 else 1
     return 1

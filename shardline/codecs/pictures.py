@@ -2,17 +2,20 @@
 
 import contextlib
 import io
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import PIL.ExifTags
 import PIL.Image
-import PIL.ImageOps
+import PIL.ImageFile
 import simplejpeg
 
 from shardline.codecs import jpeg
 from shardline.codecs.arrays import Buffer, to_array
-from shardline.shards.native import Bytes
+from shardline.codecs.resample import is_mirrored
+from shardline.shards.native import Bytes, Ints
 
 FORMATS = {
     **dict.fromkeys(("jpg", "jpeg", "jpe", "jfif"), "JPEG"),
@@ -23,6 +26,8 @@ FORMATS = {
 }
 COLUMNS = (".width", ".height")
 MOST_PIXELS = 178_956_970
+LONGEST_SIDE = 1_000_000
+MOST_SCANS = 500
 
 # Pillow reads more, but some of those formats start other programs.
 _OPENED = sorted(set(FORMATS.values()) & set(PIL.Image.registered_extensions().values()))
@@ -32,34 +37,49 @@ _OPTIONS: dict[str, dict[str, Any]] = {"JPEG": {"quality": 100}, "TIFF": {"quali
 def describe(head: Buffer, size: int) -> tuple[int, int] | None:
     """Return an image's width and height once it is upright."""
     if header := jpeg.header_of(head):
-        width, height, orientation = header.width, header.height, header.orientation
+        height, width, orientation, _ = header
     else:
         try:
             with _open(head) as image:
-                # Asking a PNG for EXIF data that it has not shown yet would decode all of it.
-                orientation = image.getexif().get(PIL.ExifTags.Base.Orientation, 1) if "exif" in image.info else 1
-                width, height = image.size
+                (width, height), orientation = image.size, _orientation(image)
         except Exception:  # Pillow's readers raise many kinds. Decoding reports it.
             return None
-    return (height, width) if orientation in (5, 6, 7, 8) else (width, height)
+    return (height, width) if orientation > 4 else (width, height)
 
 
 def decode(data: Buffer) -> Bytes:
     """Return uint8 pixels of shape (height, width, 3). Alpha is dropped and 16 bits are scaled to 8."""
-    header = jpeg.header_of(data)
-    if header and header.components in (1, 3) and header.height * header.width <= MOST_PIXELS:
-        # libjpeg-turbo is strict here. Pillow then tells a harmless oddity from a cut file.
-        with contextlib.suppress(ValueError):
-            return _upright(simplejpeg.decode_jpeg(data), header.orientation)
-    with _open(data) as image:
-        PIL.ImageOps.exif_transpose(image, in_place=True)
+    file = jpeg.as_array(data)
+    pixels, orientation = as_stored(file, jpeg.row_of(file))
+    if orientation == 1:
+        return pixels
+    # Moving whole pixels is several times faster than moving their channels.
+    down, across = (-1 if is_mirrored(orientation, axis) else 1 for axis in range(2))
+    cells = pixels.view("V3")[::down, ::across]
+    return (cells.swapaxes(0, 1) if orientation > 4 else cells).copy().view(np.uint8)
+
+
+def as_stored(data: Bytes, header: Ints, room: Callable[[int], Bytes] | None = None) -> tuple[Bytes, int]:
+    """Return an image's RGB pixels before any rotation, and its EXIF orientation. `room` may lend them memory."""
+    height, width, orientation, components, plain = header[: jpeg.PLAIN + 1].tolist()
+    _check_size(width, height)
+    if not plain and data[:2].tobytes() == b"\xff\xd8" and jpeg.scans(data) > MOST_SCANS:
+        raise ValueError(f"it has more than the {MOST_SCANS} scans that a JPEG may have")
+    if components:
+        # Pillow's rule for CMYK is the one that users know, so libjpeg-turbo only checks that such a file is whole.
+        pixels = _decode_jpeg(data, plain, room(3 * height * width) if room else None, components == 4)
+        if pixels is not None and components != 4:
+            return pixels, orientation
+    with _open(data.data) as image:
+        _check_size(*image.size)
+        orientation = orientation or _orientation(image)
         if image.mode[0] not in "IF":
             # A palette with transparency converts without a warning only by way of RGBA.
-            return np.array((image.convert("RGBA") if image.mode == "P" else image).convert("RGB"))
+            return np.array((image.convert("RGBA") if image.mode == "P" else image).convert("RGB")), orientation
         deep = np.asarray(image)
         if image.mode == "F" or deep.min() < 0 or deep.max() > 65535:
             raise ValueError("its pixels are 32-bit numbers, which have no 8-bit scale")
-        return np.repeat(np.rint(deep / 257).astype(np.uint8)[..., None], 3, axis=2)
+        return np.repeat(np.rint(deep / np.float32(257)).astype(np.uint8)[..., None], 3, axis=2), orientation
 
 
 def encode(value: Any, kind: str) -> bytes:
@@ -78,17 +98,61 @@ def encode(value: Any, kind: str) -> bytes:
     return stream.getvalue()
 
 
-def _open(data: Buffer) -> PIL.Image.Image:
+class _Leniency(threading.local):
+    """Stands in for a true `LOAD_TRUNCATED_IMAGES`, and is false only in a thread that is reading an image for us.
+
+    Some libraries set that switch when they are imported, and Pillow then makes up the rest of a cut file.
+    """
+
+    ours = False
+
+    def __bool__(self) -> bool:
+        return not self.ours
+
+
+_LENIENCY: Any = _Leniency()
+
+
+@contextlib.contextmanager
+def _open(data: Buffer) -> Iterator[PIL.Image.Image]:
+    if PIL.ImageFile.LOAD_TRUNCATED_IMAGES:
+        PIL.ImageFile.LOAD_TRUNCATED_IMAGES = _LENIENCY
+    _LENIENCY.ours = True
     try:
-        return PIL.Image.open(io.BytesIO(data), formats=_OPENED)
+        with PIL.Image.open(io.BytesIO(data), formats=_OPENED) as image:
+            yield image
+    except PIL.Image.DecompressionBombError as error:
+        raise ValueError(str(error)) from None
     except PIL.UnidentifiedImageError:
         raise ValueError(f"its {len(data)} bytes, starting {bytes(data[:16])!r}, are no image") from None
+    finally:
+        _LENIENCY.ours = False
 
 
-def _upright(pixels: Bytes, orientation: int) -> Bytes:
-    if orientation == 1:
-        return pixels
-    # Moving whole pixels is several times faster than moving their channels.
-    cells = pixels.view("V3")
-    cells = cells[:: -1 if orientation in (3, 4, 6, 7) else 1, :: -1 if orientation in (2, 3, 7, 8) else 1]
-    return (cells.swapaxes(0, 1) if orientation > 4 else cells).copy().view(np.uint8)
+def _decode_jpeg(data: Bytes, plain: bool, buffer: Bytes | None, tiny: bool) -> Bytes | None:
+    """Return None for a file with an oddity, which Pillow may well read. It would make up the rest of a cut one."""
+    try:
+        return simplejpeg.decode_jpeg(data, buffer=buffer, min_height=tiny, min_width=tiny)
+    except ValueError as error:
+        if plain and "Premature end of JPEG file" in str(error):
+            # If only the end marker is missing, all pixels are there.
+            return _decode_jpeg(np.append(data, np.array([0xFF, jpeg.EOI], np.uint8)), False, buffer, tiny)
+        if "premature end" in str(error).lower():
+            raise ValueError("the JPEG is cut or corrupt: its data ends before its pixels do") from error
+        return None
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > MOST_PIXELS or max(width, height) > LONGEST_SIDE:
+        limits = f"{MOST_PIXELS:,} pixels and {LONGEST_SIDE:,} a side"
+        raise ValueError(f"it has {width:,} x {height:,} pixels, and the limits are {limits}")
+
+
+def _orientation(image: PIL.Image.Image) -> int:
+    """Return the orientation that the header's EXIF data names. Pillow turns a TIFF, which has none there, itself."""
+    exif = PIL.Image.Exif()
+    with contextlib.suppress(Exception):  # Broken EXIF data is common, and leaves the picture itself sound.
+        exif.load(image.info.get("exif", b""))
+        if (orientation := exif.get(PIL.ExifTags.Base.Orientation, 1)) in range(1, 9):
+            return int(orientation)
+    return 1

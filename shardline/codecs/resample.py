@@ -1,25 +1,26 @@
 """The fused pass over a decoded image: crop, antialiased resize, flip, channel order, normalisation and layout."""
 
 import math
-from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 from numpy import uint64
 
+from shardline.codecs.vectors import TILE, transpose, weigher
 from shardline.shards.chance import draw, uniform
-from shardline.shards.native import Array, Bytes, Ints, address_of, kernel
+from shardline.shards.native import Array, Bytes, Ints, inner, int64, kernel
 
 # The columns of a placement. The box at (TOP, LEFT) of size (HEIGHT, WIDTH) is resized to (ROWS, COLUMNS). The output
 # is the part of that from (ROW, COLUMN) on, mirrored if FLIP.
 TOP, LEFT, HEIGHT, WIDTH, ROWS, COLUMNS, ROW, COLUMN, FLIP = range(9)
+# A view is a placement in pixels as they are stored. It goes on with the output's size in those axes, whether its
+# rows are mirrored too, whether its axes are then swapped, and the WINDOW (top, left, bottom, right) that it reads.
+DOWN, ACROSS, UPSIDE, SWAP, WINDOW = range(9, 14)
 WHOLE, CENTER, RANDOM = range(3)
 RGB, BGR, GREY = range(3)
 
 _TRIES = 10
+_BYTES, _CELL = 64, 3 * TILE
+_weigh_rows, _weigh_cells = weigher(_BYTES), weigher(_CELL)
 
 
 @kernel
@@ -45,7 +46,7 @@ def place(sizes: Ints, seeds: Ints, crop: int, rows: int, columns: int, side: in
     return placements
 
 
-@kernel
+@inner
 def _random_box(placed: Ints, seed: int, limits: Array) -> None:
     """Follow torchvision's RandomResizedCrop: ten tries, then the largest central box of an allowed shape."""
     height, width = placed[HEIGHT], placed[WIDTH]
@@ -66,78 +67,133 @@ def _random_box(placed: Ints, seed: int, limits: Array) -> None:
 
 
 @kernel
-def _weights(size: int, resized: int, first: int, count: int) -> tuple[Ints, Array]:
-    """Return Pillow's bilinear filter for `count` outputs: the first input of each, and as many weights for each."""
+def views(placements: Ints, sizes: Ints, orientations: Ints, rows: int, columns: int) -> Ints:
+    """Return the view for each placement in an upright image of `sizes`. Only the output is then turned."""
+    found = np.zeros((len(placements), WINDOW + 4), np.int64)
+    for i in range(len(found)):
+        placed, view, orientation = placements[i], found[i], orientations[i]
+        view[SWAP] = orientation > 4
+        for axis in range(2):
+            stored, count = axis ^ view[SWAP], columns if axis else rows
+            start, size, resized, first = placed[axis], placed[HEIGHT + axis], placed[ROWS + axis], placed[ROW + axis]
+            mirrored = is_mirrored(orientation, stored)
+            if mirrored:
+                start, first = sizes[i, axis] - start - size, resized - first - count
+            view[stored], view[HEIGHT + stored], view[ROWS + stored], view[ROW + stored] = start, size, resized, first
+            view[DOWN + stored], view[FLIP if stored else UPSIDE] = count, mirrored ^ axis & placed[FLIP]
+            view[WINDOW + stored] = start + _start(size, resized, first)
+            view[WINDOW + 2 + stored] = start + _start(size, resized, first + count - 1) + _taps(size, resized)
+    return found
+
+
+@kernel
+def is_mirrored(orientation: int, axis: int) -> bool:
+    """Tell whether an EXIF orientation reverses the stored rows (axis 0) or columns. Above 4 it then swaps them."""
+    return bool((0b110001100 if axis else 0b011011000) >> orientation & 1)
+
+
+@inner
+def _taps(size: int, resized: int) -> int:
+    return 1 if size == resized else min(math.ceil(2 * max(size / resized, 1.0)), size)
+
+
+@inner
+def _start(size: int, resized: int, output: int) -> int:
+    """Return the first input that an output draws on."""
+    if size == resized:
+        return output
     scale = size / resized
-    reach = max(scale, 1.0)
-    taps = min(math.ceil(2 * reach), size)
-    starts, weights = np.empty(count, np.int64), np.empty((count, taps), np.float32)
-    for i in range(count):
-        centre = (first + i + 0.5) * scale
-        starts[i] = max(0, min(math.floor(centre - reach + 0.5), size - taps))
-        total = 0.0
+    return max(0, min(math.floor((output + 0.5) * scale - max(scale, 1.0) + 0.5), size - _taps(size, resized)))
+
+
+@inner
+def _filter(view: Ints, axis: int, starts: Ints, weights: Array) -> None:
+    """Fill in Pillow's bilinear filter: each output's first input, counted in the window, and its weights."""
+    size, resized, first = view[HEIGHT + axis], view[ROWS + axis], view[ROW + axis]
+    scale, taps = size / resized, _taps(size, resized)
+    for i in range(view[DOWN + axis]):
+        start, centre, total = _start(size, resized, first + i), (first + i + 0.5) * scale, 0.0
+        starts[i] = view[axis] + start - view[WINDOW + axis]
         for tap in range(taps):
-            weights[i, tap] = max(0.0, 1 - abs(starts[i] + tap + 0.5 - centre) / reach)
-            total += weights[i, tap]
+            weights[i * taps + tap] = max(0.0, 1 - abs(start + tap + 0.5 - centre) / max(scale, 1.0))
+            total += weights[i * taps + tap]
         for tap in range(taps):
-            weights[i, tap] /= total
-    return starts, weights
-
-
-@intrinsic
-def _blend(context: Any, line: Any, weights: Any, taps: Any) -> Any:
-    """Sum `taps` weighted float32 RGB pixels, and round. One vector holds a pixel, which numba cannot express."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        single, whole = ir.FloatType(), ir.IntType(32)
-        four = ir.VectorType(single, 4)
-        line, weights = (builder.inttoptr(address, single.as_pointer()) for address in arguments[:2])
-        total = cgutils.alloca_once_value(builder, ir.Constant(four, [0.5] * 4))
-        with cgutils.for_range(builder, arguments[2]) as loop:
-            start = builder.gep(line, [builder.mul(loop.index, loop.index.type(3))])
-            pixel = builder.load(builder.bitcast(start, four.as_pointer()), align=4)
-            weight = builder.insert_element(four(None), builder.load(builder.gep(weights, [loop.index])), whole(0))
-            weight = builder.shuffle_vector(weight, weight, ir.VectorType(whole, 4)(None))
-            builder.store(builder.fadd(builder.load(total), builder.fmul(pixel, weight)), total)
-        rounded = builder.fptosi(builder.load(total), ir.VectorType(whole, 4))
-        levels = [builder.zext(builder.extract_element(rounded, whole(i)), ir.IntType(64)) for i in range(3)]
-        return context.make_tuple(builder, signature.return_type, levels)
-
-    return types.UniTuple(types.uint64, 3)(types.int64, types.int64, types.int64), generate
+            weights[i * taps + tap] /= total
 
 
 @kernel
 def resample(
-    pixels: Bytes, placed: Ints, rows: int, columns: int, order: int, planar: bool, levels: Array, out: Array
+    pixels: Bytes, top: int, left: int, views: Ints, chosen: Ints, order: int, planar: bool, levels: Array, out: Array
 ) -> None:
-    """Write a placement of `pixels` (H, W, 3) into the flat `out`, as `levels[channel, value]`."""
-    tops, down = _weights(placed[HEIGHT], placed[ROWS], placed[ROW], rows)
-    lefts, across = _weights(placed[WIDTH], placed[COLUMNS], placed[COLUMN], columns)
-    taps = across.shape[1]
-    begin, span = 3 * (placed[LEFT] + lefts[0]), 3 * (lefts[-1] - lefts[0] + taps)
-    flat, pitch = pixels.reshape(-1), 3 * pixels.shape[1]
-    line = np.zeros(span + 1, np.float32)  # `_blend` loads four floats for a pixel of three.
-    origin, weights = address_of(line) - 12 * lefts[0], address_of(across)
-    plane, step = (rows * columns, 1) if planar or order == GREY else (1, 3)
-    red, blue = (2, 0) if order == BGR else (0, 2)
-    reds, greens, blues = levels[red], levels[min(1, len(levels) - 1)], levels[min(blue, len(levels) - 1)]
-    for row in range(rows):
-        # Rows go first: whole rows are contiguous, so the compiler vectorises this.
-        line[:span] = 0
-        for tap in range(down.shape[1]):
-            weight, start = down[row, tap], (placed[TOP] + tops[row] + tap) * pitch + begin
-            if weight:
-                source = flat[start : start + span]
-                for i in range(span):
-                    line[i] += weight * np.float32(source[i])
-        at, stride = (row * columns * step, step) if not placed[FLIP] else (((row + 1) * columns - 1) * step, -step)
+    """Write the view `chosen[i]` of image `i` into that row of `out`, as `levels[channel, value]`.
+
+    `pixels` (N, H, 3 * W) are the part of each RGB image from (`top`, `left`) on, and must hold its view's window.
+    """
+    for i in range(len(chosen)):
+        view, flat, pitch = views[chosen[i]], pixels[i].reshape(-1), pixels.shape[2]
+        corner, target = (view[WINDOW] - top) * pitch + 3 * (view[WINDOW + 1] - left), out[chosen[i]]
+        if view[HEIGHT] == view[ROWS] and view[WIDTH] == view[COLUMNS]:
+            for row in range(view[DOWN]):
+                _emit(flat[corner + row * pitch :], 1, 3, view, row, order, planar, levels, target)
+            continue
+        rows, columns, span = view[DOWN], view[ACROSS], 3 * (view[WINDOW + 3] - view[WINDOW + 1])
+        tall, wide = _taps(view[HEIGHT], view[ROWS]), _taps(view[WIDTH], view[COLUMNS])
+        tops, down = np.empty(rows, np.int64), np.empty(rows * tall, np.float32)
+        lefts, across = np.empty(columns, np.int64), np.empty(columns * wide, np.float32)
+        _filter(view, int64(0), tops, down)
+        _filter(view, int64(1), lefts, across)
+        line = -(-span // _BYTES) * _BYTES
+        lines, turned = np.zeros(TILE * line, np.float32), np.empty(TILE * line, np.float32)
+        cells = np.empty(_CELL * columns, np.uint8)
+        # A few output rows go together. Once they are transposed, a vector holds one pixel of each, so the pass
+        # across is as wide as the pass down.
+        for first in range(0, rows, TILE):
+            count = min(TILE, rows - first)
+            for row in range(first, first + count):
+                source, weights = flat[corner + tops[row] * pitch :], down[row * tall : (row + 1) * tall]
+                _blend_rows(source, pitch, span, weights, lines[(row - first) * line :])
+            for at in range(0, span, TILE):
+                transpose(turned, TILE * at, lines, at, line)
+            for column in range(columns):
+                _weigh_cells(cells, _CELL * column, turned, _CELL * lefts[column], _CELL, across, column * wide, wide)
+            for row in range(count):
+                _emit(cells[row:], TILE, _CELL, view, first + row, order, planar, levels, target)
+
+
+@inner
+def _blend_rows(source: Bytes, pitch: int, span: int, weights: Array, line: Array) -> None:
+    # Whole vectors read past the span, which the image's last row has no room for.
+    whole = min(span + _BYTES - 1, len(source) - (len(weights) - 1) * pitch) // _BYTES * _BYTES
+    for at in range(0, whole, _BYTES):
+        _weigh_rows(line, at, source, at, pitch, weights, 0, len(weights))
+    for at in range(whole, span):
+        total = np.float32(0)
+        for tap in range(len(weights)):
+            total += weights[tap] * np.float32(source[at + tap * pitch])
+        line[at] = total
+
+
+@inner
+def _emit(
+    source: Bytes, apart: int, step: int, view: Ints, row: int, order: int, planar: bool, levels: Array, out: Array
+) -> None:
+    """Write one row of a view, whose pixels lie `step` apart in `source`, and their channels `apart`."""
+    rows, columns = view[DOWN], view[ACROSS]
+    plane, unit = (rows * columns, 1) if planar or order == GREY else (1, 3)
+    pitch, stride = (unit, unit * rows) if view[SWAP] else (unit * columns, unit)
+    to = (rows - 1 - row if view[UPSIDE] else row) * pitch
+    if view[FLIP]:
+        to, stride = to + (columns - 1) * stride, -stride
+    reds, greens, blues = source, source[apart:], source[2 * apart :]
+    if order == GREY:
         for column in range(columns):
-            r, g, b = _blend(origin + 12 * lefts[column], weights + 4 * taps * column, taps)
-            if order == GREY:
-                out[uint64(at)] = reds[r * uint64(19595) + g * uint64(38470) + b * uint64(7471) + uint64(32768) >> 16]
-            else:
-                out[uint64(at + red * plane)] = reds[r]
-                out[uint64(at + plane)] = greens[g]
-                out[uint64(at + blue * plane)] = blues[b]
-            at += stride
-    line[0] = across[0, 0]  # Keeps both arrays alive while `_blend` uses their addresses.
+            at = uint64(column * step)
+            grey = reds[at] * 19595 + greens[at] * 38470 + blues[at] * 7471 + 32768 >> 16
+            out[uint64(to + column * stride)] = levels[0, uint64(grey)]
+        return
+    if order == BGR:
+        reds, blues = blues, reds
+    second, third = out[plane:], out[2 * plane :]
+    for column in range(columns):
+        at, place = uint64(column * step), uint64(to + column * stride)
+        out[place], second[place], third[place] = levels[0, reds[at]], levels[1, greens[at]], levels[2, blues[at]]

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from shardline.codecs import extensions, pictures
 from shardline.codecs.image import Image
 from shardline.collators import gathered
@@ -25,6 +27,9 @@ Spread = Callable[[Callable[[slice], Any], list[slice]], Iterable[Any]]
 Sample = dict[str, Any]
 
 _CHUNK_BYTES = 1 << 20
+_IMAGE_CHUNK_BYTES = 2 << 20
+# Resampling this many values takes about as long as decoding a byte of JPEG.
+_VALUES_PER_BYTE = 8
 _ZEROS = Pad()
 
 
@@ -139,7 +144,12 @@ class Building:
         """Decode the other fields and map the samples, sharing the work among threads where that pays."""
         shop, count = self._shop, len(self._rows)
         size = max(1, count * _CHUNK_BYTES // max(self._task.stored, 1))
-        if self._recipe.maps or any(map(_is_heavy, self._slow.values())):
+        if all(name in self._batch for name in self._slow):
+            # Only images are left. They need no Python for each sample, so a chunk must outweigh its own handling.
+            work = self._task.stored + sum(self._batch[name].size for name in self._slow) // _VALUES_PER_BYTE
+            size = -(-count // min(shop.workers, 1 + work // _IMAGE_CHUNK_BYTES))
+            size = min(size, max(1, 2 * count * _IMAGE_CHUNK_BYTES // max(work, 1)))
+        elif self._recipe.maps or any(map(_is_heavy, self._slow.values())):
             size = min(size, -(-count // shop.workers))
         # What the first batch shows of a function should come from all of its samples.
         size = count if shop.functions.undecided else size
@@ -162,15 +172,20 @@ class Building:
                 columns[name] = decoding.column(rows, field.name or name)
                 continue
             member = rows.sheet.member(field.member or name)
-            contents = rows.contents(member)
-            clock.lap(LOAD)
             seeds = self._seeds[part]
             if isinstance(field.decoder, Image):
                 # Images of one sample share their crop and flip, unless they are several views of one member.
                 seeds = chance.draws(viewed.count(member), seeds)
                 viewed.append(member)
             out = batch[name][part] if name in batch else None
-            values, errors = decoding.decode(rows, member, contents, field.decoder, required, seeds, out)
+            if _is_sized_image(field) and not any(option.endswith(".gz") for option in member.alternatives):
+                image = field.decoder
+                values: Any = np.empty((len(rows), *image.shape()), image.levels.dtype) if out is None else out
+                errors = decoding.images(rows, member, image, seeds, values, clock)
+            else:
+                contents = rows.contents(member)
+                clock.lap(LOAD)
+                values, errors = decoding.decode(rows, member, contents, field.decoder, required, seeds, out)
             for row, error in errors.items():
                 if not self._shop.skip:
                     raise error

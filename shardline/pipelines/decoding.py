@@ -1,11 +1,15 @@
-"""Decode a field one sample at a time: all that the gather kernel cannot do."""
+"""Decode the fields that the gather kernel cannot: images by the chunk, and the rest one sample at a time."""
 
 from typing import Any
+
+import numpy as np
 
 from shardline.codecs import extensions
 from shardline.codecs.extensions import Decoder
 from shardline.codecs.image import Image
 from shardline.errors import DecodeError, ShardlineError, StageError, explain
+from shardline.pipelines.stats import LOAD, Clock
+from shardline.shards.gather import SIZE
 from shardline.shards.native import Array, Ints
 from shardline.shards.rows import Rows
 from shardline.shards.sheet import Member
@@ -46,10 +50,24 @@ def decode(
         except (ShardlineError, MemoryError):
             raise
         except Exception as cause:
-            remedy = f"Repack the sample, name another decoder in decode({{...}}), or {_SKIPPING}."
-            errors[row] = DecodeError(f"cannot be decoded ({explain(cause)})", remedy, *rows.origin(row, name))
-            errors[row].__cause__ = cause
+            errors[row] = _undecodable(rows, row, member, cause)
     return values, errors
+
+
+def images(rows: Rows, member: Member, image: Image, seeds: Ints, out: Array, clock: Clock) -> dict[int, DecodeError]:
+    """Read and decode images of one output size into `out`, all at once, and return the errors by row."""
+    present, reads = member.present[rows.at], rows.reads(member)
+    cuts = np.zeros(len(rows) + 1, np.int64)
+    files = np.empty(np.cumsum(reads[:, SIZE], out=cuts[1:])[-1], np.uint8)
+    reads = reads if member.complete else reads[present]
+    rows.read(member, reads, 1, reads[:, SIZE].copy(), files)
+    annex = getattr(member, "annex", None) if image.seeks else None
+    tables = rows.contents(annex) if annex else ()
+    clock.lap(LOAD)
+    return {
+        row: _undecodable(rows, row, member, cause) if present[row] else _missing(rows, row, member.names)
+        for row, cause in image.fill(files, cuts, tables, seeds, out).items()
+    }
 
 
 def column(rows: Rows, name: str) -> list[Any]:
@@ -69,6 +87,13 @@ def _decoder_for(decoder: Any, member: str) -> Decoder:
         return bytes
     own = memoryview if isinstance(decoder, Image) else _BY_TYPE.get(decoder) if isinstance(decoder, type) else None
     return extensions.unzipping(member, own or (lambda data: decoder(bytes(data))))
+
+
+def _undecodable(rows: Rows, row: int, member: Member, cause: Exception) -> DecodeError:
+    remedy = f"Repack the sample, name another decoder in decode({{...}}), or {_SKIPPING}."
+    error = DecodeError(f"cannot be decoded ({explain(cause)})", remedy, *rows.origin(row, member.name(rows.at[row])))
+    error.__cause__ = cause
+    return error
 
 
 def _missing(rows: Rows, row: int, member: str) -> DecodeError:

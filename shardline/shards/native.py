@@ -18,6 +18,9 @@ Bytes = NDArray[np.uint8]
 
 LINE = 64
 
+int64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+"""The cast that kernels need where a byte would widen to an unsigned type, or a literal would be compiled for."""
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -29,6 +32,14 @@ def kernel(function: _Function) -> _Function:
 def brief_kernel(function: _Function) -> _Function:
     """Like `kernel`, for work so short that handing the GIL over and waiting to get it back would cost more."""
     return _compiled(function, nogil=False)
+
+
+def inner(function: _Function) -> _Function:
+    """Compile a function that only kernels call, and that allocates nothing.
+
+    It gets no wrapper for Python, which halves the compiler's work, and does not count references to its arrays.
+    """
+    return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)(function)
 
 
 def _compiled(function: _Function, nogil: bool) -> _Function:

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+import simplejpeg
+
+import shardline as sl
+from shardline.codecs import jpeg, pictures, seek
+from tests.codecs.photos import picture, real_photos, relabelled, saved
+from tests.support import python
+
+SOURCE = picture(203, 277)
+FILES = {
+    **{name: saved(SOURCE, quality=92, subsampling=name) for name in ("4:4:4", "4:2:2", "4:2:0")},
+    **{name: simplejpeg.encode_jpeg(np.array(SOURCE), 92, colorsubsampling=name) for name in ("440", "411")},
+    "441": relabelled(saved(SOURCE, quality=92, subsampling="4:2:0"), 0x14),
+    "grey": saved(SOURCE.convert("L"), quality=92),
+    "grey that names a sampling": saved(SOURCE.convert("L"), quality=92, subsampling="4:2:0"),
+    "rgb": saved(SOURCE, quality=92, keep_rgb=True),
+    "few DC codes": saved(picture(203, 277, grain=900), quality=60, optimize=True),
+    "finest": saved(SOURCE, quality=100, optimize=True, subsampling="4:4:4"),
+    "restart rows": saved(SOURCE, quality=92, restart_marker_rows=1),
+    **{f"restart {count}": saved(SOURCE, quality=92, restart_marker_blocks=count) for count in (1, 3, 7, 50)},
+    **{f"{width} wide": saved(picture(163, width), quality=95) for width in (256, 257, 258, 259, 260, 261)},
+}
+
+
+def spliced(data, table, window):
+    file, scratch = jpeg.as_array(data), np.empty(seek.room(len(data)), np.uint8)
+    size, top, left = seek.splice(file, jpeg.row_of(file), jpeg.as_array(table), np.array(window), scratch)
+    return scratch[:size], top, left
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_window_equals_the_full_decode_bit_for_bit(name):
+    data, rng = FILES[name], np.random.default_rng(0)
+    whole, table = pictures.decode(data), seek.table(data)
+    assert table[0] == seek.VERSION and len(table) < 0.05 * len(data)
+    height, width, _ = whole.shape
+    windows = [(row, column, row + 1, column + 1) for row in (0, 15, 16, height - 1) for column in (0, 16, width - 1)]
+    windows += [(20, 0, 60, width), (0, 40, height, 70)]
+    for top, left in zip(rng.integers(0, height, 60), rng.integers(0, width, 60), strict=True):
+        windows.append((top, left, min(top + rng.integers(1, 120), height), min(left + rng.integers(1, 170), width)))
+    for top, left, bottom, right in windows:
+        part, row, column = spliced(data, table, (top, left, bottom, right))
+        found = simplejpeg.decode_jpeg(part)
+        assert np.array_equal(
+            found[top - row : bottom - row, left - column : right - column], whole[top:bottom, left:right]
+        )
+        assert found.shape[0] < bottom - top + 70 and found.shape[1] < right - left + 70
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_crops_are_the_same_with_a_table_under_each_rotation(orientation, monkeypatch):
+    data = saved(SOURCE, orientation=orientation, quality=92)
+    images = [sl.Image((40, 56), "random", flip=True, scale=(0.02, 0.5)), sl.Image(50, "center", resize=90)]
+    expected = [image(data, seed) for image in images for seed in range(12)]
+    monkeypatch.delattr(pictures, "as_stored")
+    found = [image(data, seed, table=seek.table(data)) for image in images for seed in range(12)]
+    assert np.array_equal(np.concatenate(found, None), np.concatenate(expected, None))
+
+
+def test_real_photos_have_small_tables_and_the_same_crops():
+    image, files = sl.Image(224, "random"), real_photos()
+    for seed, data in enumerate(files):
+        table = seek.table(data)
+        assert table or len(data) < seek.SMALLEST
+        assert len(table or b"") < 0.05 * len(data)
+        assert np.array_equal(image(data, seed, table=table), image(data, seed))
+
+
+def test_files_that_get_no_table():
+    data = FILES["restart 7"]
+    others = [saved(SOURCE, quality=92, progressive=True), saved(SOURCE.convert("CMYK")), saved(SOURCE, "PNG")]
+    others += [b"", saved(picture(32, 32)), saved(picture(32, 32), comment=bytes(20_000))]
+    others += [
+        data[:-2],
+        data[:-500] + data[-2:],
+        data[:-2] + b"\0" + data[-2:],
+        data.replace(b"\xff\xd3", b"\xff\xd4"),
+    ]
+    assert [seek.table(other) for other in others] == [None] * len(others)
+
+
+def test_a_table_of_another_file_or_version_is_not_used():
+    data = FILES["4:2:0"]
+    table, window = seek.table(data), (50, 50, 60, 60)
+    assert len(spliced(data, table, window)[0])
+    for wrong in (seek.table(FILES["restart 50"]), b"\2" + table[1:], table[:-8], table + bytes(8), table[:3]):
+        assert not len(spliced(data, wrong, window)[0])
+
+
+def test_the_format_is_as_documented():
+    """A flat picture has the same codes in each MCU but the first, so each word can be worked out by hand."""
+    data = simplejpeg.encode_jpeg(np.full((128, 8192, 1), 130, np.uint8), 100, "GRAY", "Gray")
+    words = np.frombuffer(seek.table(data), ">u8").tolist()
+    stride = words[0] >> 32 & 0xFFFFFF
+    assert words[0] == 1 << 56 | stride << 32 | len(data) and len(words) == -(-16 * 1024 // stride)
+    # The DC value is 16, which takes 3 + 5 bits. A difference of 0 takes 2, and the end of a block 4.
+    assert words[1:] == [6 + 6 * stride * k << 33 | 1040 << 22 | 1024 << 11 | 1024 for k in range(1, len(words))]
+
+
+def test_damage_stays_in_bounds_and_changes_no_result(tmp_path):
+    python("-m", "tests.codecs.fuzz_images", 1500, env={"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)})
