@@ -107,7 +107,9 @@ class ReId:
         images = draft.allocate((len(shapes), *self._image.shape()), np.dtype(np.float32))
         padding, flip, erase = (self.padding, self.flip, self.erase) if self.train else (0, 0, 0)
         seeds = chance.draws(0, draft.seeds)
-        render(np.concatenate(pixels), np.array(shapes), seeds, padding, float(flip), float(erase), self._colours, images)
+        render(
+            np.concatenate(pixels), np.array(shapes), seeds, padding, float(flip), float(erase), self._colours, images
+        )
         return {"images": images, **{name: values[draft.batch["__index__"]] for name, values in labels.items()}}
 
 

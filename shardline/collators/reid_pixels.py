@@ -1,7 +1,7 @@
 """The image steps of re-identification in one pass: bicubic resize, shift, mirror, scale and erase.
 
-These models are trained and scored on Pillow's bicubic filter, so the resize gives Pillow's pixels exactly: first
-across and then down, with 22-bit weights and a rounding to 8 bits after each.
+These models are trained and scored on Pillow's bicubic filter, so the resize has Pillow's arithmetic: a pass across
+and a pass down, with 22-bit weights and a rounding to 8 bits after each.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Hand a finished batch over: as NumPy arrays, or as torch tensors on a device."""
+"""Hand a finished batch over: as NumPy arrays, or as the arrays of torch, TensorFlow or JAX on a device."""
 
 import dataclasses
 import threading
@@ -12,23 +12,26 @@ from shardline.codecs.image import Image
 from shardline.collators.buffers import Buffers
 from shardline.collators.layout import Field
 from shardline.collators.padding import is_array
-from shardline.errors import UsageError, explain, one_of
+from shardline.errors import StageError, UsageError, explain, one_of
+from shardline.pipelines import frameworks
 from shardline.pipelines.recipe import Recipe
 from shardline.shards.native import Bytes
 
 
 class Delivery:
-    """For a device other than the CPU, `recipe` leaves images as uint8, a quarter of the bytes to send, and they are
-    normalised there. For CUDA, batches are built in pinned memory and each thread copies on a stream of its own."""
+    """For a torch device other than the CPU, `recipe` leaves images as uint8, a quarter of the bytes to send, and
+    they are normalised there. For CUDA, batches are built in pinned memory and each thread copies on its own stream."""
 
     def __init__(self, recipe: Recipe, to: str, device: Any) -> None:
-        one_of("to", to, ("torch", "numpy"))
+        one_of("to", to, ("torch", "numpy", *frameworks.CONVERTERS))
         self.recipe, self._device = recipe, None
         self._convert: Callable[[Any], Any] = to_array
         self._late: dict[str, Image] = {}
         self._local = threading.local()
         if to == "numpy" and device is not None:
             raise UsageError("NumPy arrays cannot go to a device", "Drop device=, or deliver to='torch'.")
+        if to in frameworks.CONVERTERS:
+            self._convert = frameworks.CONVERTERS[to](device)
         if to == "torch":
             import torch
 
@@ -45,9 +48,11 @@ class Delivery:
         if self._device is not None and recipe.fields and not touched:
             fields = dict(recipe.fields)
             for name, field in recipe.fields.items():
-                image = getattr(field, "decoder", None)
-                if isinstance(field, Field) and isinstance(image, Image) and image.size and image.levels.itemsize > 1:
-                    self._late[name], fields[name] = image, Field(image.unscaled(), field.member)
+                # Padding is meant as it stands, and must not be normalised.
+                if name in (recipe.padded or ()) or not isinstance(field, Field):
+                    continue
+                if isinstance(image := field.decoder, Image) and image.size and image.levels.itemsize > 1:
+                    self._late[name], fields[name] = image, dataclasses.replace(field, decoder=image.unscaled())
             self.recipe = dataclasses.replace(recipe, fields=fields)
 
     def buffers(self, spare: int) -> Buffers:
@@ -59,10 +64,12 @@ class Delivery:
             return self._send(batch)
         if not hasattr(self._local, "stream"):
             self._local.stream = self._torch.cuda.Stream(self._device)
-        with self._torch.cuda.stream(self._local.stream):
-            sent = self._send(batch)
-        self._local.stream.synchronize()
-        return sent
+        try:
+            with self._torch.cuda.stream(self._local.stream):
+                return self._send(batch)
+        finally:
+            # torch guards only pinned tensors of its own making from reuse, and these came by way of NumPy.
+            self._local.stream.synchronize()
 
     def receive(self, batch: Any) -> None:
         """In the caller's thread, tell torch's allocator that the caller's stream now uses the batch."""
@@ -75,21 +82,19 @@ class Delivery:
     def _send(self, batch: Any) -> Any:
         if self._device is None:
             return _convert_all(batch, self._convert)
-        sent = _convert_all(batch, lambda value: self._move(self._tensor(value)))
-        if isinstance(batch, Mapping) and "__index__" in batch:
-            # Positions index the caller's own tables, and an index on the CPU serves tables on any device.
-            sent["__index__"] = self._tensor(batch["__index__"])
+        # Positions index the caller's own tables, and an index on the CPU serves tables on any device.
+        index = batch.get("__index__") if isinstance(batch, Mapping) else None
+        sent = _convert_all(batch, lambda value: self._tensor(value) if value is index else self._move(value))
         for name in self._late.keys() & sent if self._late else ():
             sent[name] = normalise(sent[name], self._late[name])
         return sent
 
     def _tensor(self, value: Any) -> Any:
-        if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufc":
-            return value
-        flags = value.flags
-        return self._torch.from_numpy(value if flags.c_contiguous and flags.writeable else value.copy())
+        numeric = isinstance(value, np.ndarray) and value.dtype.kind in frameworks.NUMBERS
+        return self._torch.from_numpy(frameworks.shareable(value)) if numeric else value
 
     def _move(self, value: Any) -> Any:
+        value = self._tensor(value)
         return value if isinstance(value, np.ndarray) else value.to(self._device, non_blocking=self._cuda)
 
     def _pinned(self, size: int) -> Bytes:
@@ -125,7 +130,14 @@ def _holds_arrays(value: Any) -> bool:
 
 def _convert_all(value: Any, convert: Callable[[Any], Any]) -> Any:
     if isinstance(value, Mapping):
-        return {name: convert(v) if type(v) is np.ndarray else _convert_all(v, convert) for name, v in value.items()}
+        converted = {}
+        try:
+            for name, item in value.items():
+                converted[name] = convert(item) if type(item) is np.ndarray else _convert_all(item, convert)
+        except StageError as error:
+            error.member = error.member or name
+            raise
+        return converted
     if isinstance(value, tuple) or _holds_arrays(value):
         items = [_convert_all(item, convert) for item in value]
         return getattr(value, "_make", type(value))(items)

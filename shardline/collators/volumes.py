@@ -1,0 +1,102 @@
+"""What the voxel layouts share: their labels, and the reading of `npy` and `oc` members."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from shardline.codecs import octree_blocks, octrees
+from shardline.codecs.extensions import codec_for
+from shardline.codecs.octrees import Octree
+from shardline.collators.layout import Assembly, Draft, Field, Undecodable
+from shardline.collators.padding import Misfit
+from shardline.errors import explain
+from shardline.shards.gather import RUN, SKIP
+from shardline.shards.native import Array, Ints
+from shardline.shards.sheet import Member
+
+LABELS = ("cls", "label.npy")
+
+_SKIPPING = "Repack the sample, or pass on_error='skip' to prefetch() to leave such samples out."
+
+
+def assembly(
+    member: str, label: str | None, columns: Mapping[str, Array], read: Callable[[Draft, Member], Mapping[str, Any]]
+) -> Assembly:
+    """Give what `read` makes of `member`, and `labels` from the member `label`, or else from a usual one."""
+    label = label or next((name for name in LABELS if f"{name}.bytes" in set(columns)), None)
+
+    def finish(draft: Draft) -> dict[str, Any]:
+        made = read(draft, draft.rows.sheet.member(member.lower()))
+        return {**made, "labels": draft.batch["labels"]} if label else dict(made)
+
+    return Assembly({"labels": Field(None, label)} if label else {}, finish, members=(member.lower(),))
+
+
+def one_by_one(draft: Draft, member: Member, convert: Callable[[Any], Any], shape: Callable[[Any], Any]) -> list[Any]:
+    """Decode and `convert` each sample's member. All results must have one `shape`, of five axes."""
+    values: list[Any] = []
+    for row, data in enumerate(draft.rows.contents(member)):
+        name = member.name(draft.rows.at[row])
+        if data is None:
+            cause = f"is missing (the sample has {', '.join(draft.rows.members_of(row))})"
+            raise Undecodable(row, cause, "Name the volume's member with member=.", name)
+        try:
+            values.append(convert(codec_for(name).decode(data)))
+            if (own := shape(values[-1]))[0] != 1:
+                raise ValueError(f"it holds {own[0]} volumes, not one")
+        except Exception as cause:
+            raise Undecodable(row, f"cannot be decoded ({explain(cause)})", _SKIPPING, name) from cause
+        if own != shape(values[0]):
+            unlike = f"its shape {own[1:]} differs from the batch's {shape(values[0])[1:]}"
+            raise Misfit(row, unlike, "Pack volumes of one size, or choose one size with where().", name)
+    return values
+
+
+def _octrees_of(member: Member) -> tuple[Ints, Ints] | None:
+    """Return each row's dense shape and leaves. The shape is zeros if the row is anything but one plain octree."""
+    shapes, leaves = member.column(".shape"), member.column(".length")
+    if shapes is None or leaves is None or not len(shapes.values):
+        return None
+    cuts, counts = shapes.offsets.to_numpy(), leaves.fill_null(0).to_numpy()
+    sides = shapes.values.to_numpy().take(cuts[:-1, None] + np.arange(5), mode="clip")
+    # In floats, which do not wrap around.
+    size = octrees.HEADER.size + 20 * (sides[:, 2:] // 8).prod(1, float) + 4.0 * counts * sides[:, 1]
+    plain = (np.diff(cuts) == 5) & (sides[:, 0] == 1) & (sides[:, 2:] >= 8).all(1) & (size == member.sizes)
+    plain &= (counts > 0) & (sides[:, 1] > 0)
+    if any(codec_for(name) is not octrees.CODEC for name in member.alternatives):
+        plain &= [codec_for(member.name(row)) is octrees.CODEC for row in range(len(plain))]
+    return sides * plain[:, None], counts
+
+
+def gathered_octrees(draft: Draft, member: Member) -> Octree | None:
+    """Read the three stretches of each file straight into a batch. None if the samples need decoding one by one."""
+    rows = draft.rows
+    if (known := member.derive(_octrees_of)) is None:
+        return None
+    shapes, leaves = known[0][rows.at], known[1][rows.at]
+    if not shapes[0, 0] or (shapes != shapes[0]).any():
+        return None
+    _, features, *sides = shapes[0].tolist()
+    batch = empty_octrees(draft, [side // 8 for side in sides], features, leaves)
+    reads, blocks = rows.reads(member), len(batch["trees"]) // len(rows)
+    start, size = octrees.HEADER.size + 16 * blocks, 4 * features * leaves
+    # The data goes first. Its read checks the whole file, so the other two take only their own bytes.
+    stretches = {"data": (start, size), "trees": (octrees.HEADER.size, 16 * blocks)}
+    for name, (skip, run) in {**stretches, "prefix_leafs": (start + size, 4 * blocks)}.items():
+        reads[:, SKIP], reads[:, RUN] = skip, run
+        rows.read(member, reads, 1, reads[:, RUN].copy(), batch[name].ravel().view(np.uint8))
+    return batch if octree_blocks.link(batch["trees"], batch["prefix_leafs"], leaves) < 0 else None
+
+
+def empty_octrees(draft: Draft, sides: list[int], features: int, leaves: Ints) -> Octree:
+    if (total := int(leaves.sum())) > octrees.MOST_VALUES:
+        raise Misfit(0, f"its batch has {total:,} leaves, more than 32 bits count", "Make the batches smaller.")
+    blocks, whole = len(leaves) * math.prod(sides), np.dtype(np.int32)
+    return {
+        "grid": np.array([len(leaves), *sides], whole),
+        "trees": draft.allocate((blocks, 4), whole),
+        "data": draft.allocate((total, features), np.dtype(np.float32)),
+        "prefix_leafs": draft.allocate((blocks,), whole),
+    }
