@@ -3,41 +3,72 @@
 import functools
 import io
 import math
+import struct
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 
+from shardline.codecs import limits
 from shardline.codecs.codec import Buffer as Buffer
 from shardline.shards.native import Array, Bytes, Ints
 
 COLUMNS = (".length", ".last_length", ".shape", ".dtype")
 
-_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
+LONGEST_HEADER = 10_000
+MOST_AXES = 32
+MOST_EMPTY_PLACES = 1 << 26
+
+# Version 3 differs from 2 only in the encoding of field names, which sizes do not depend on.
+_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0, (3, 0): npy.read_array_header_2_0}
 _PLAIN_KINDS = "biufc"
+_CACHED_HEADER = 256
+_TEN_CHUNK = struct.Struct("<8sq")
+_TEN_TYPES = {
+    name.encode().ljust(8, b"\0"): np.dtype(f"<{name}")
+    for name in ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
+}
 
 
 class _Header(NamedTuple):
+    start: int
     size: int
     """Of the whole file."""
-    columns: tuple[int | None, int | None, tuple[int, ...], str | None]
+    shape: tuple[int, ...]
+    plain: str | None
+    """The dtype, if the data is numbers in C order, which can be copied as bytes."""
 
 
-@functools.lru_cache(maxsize=1 << 16)
-def _parse(header: bytes) -> _Header | None:
+def _check_shape(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    if len(shape) > MOST_AXES:
+        raise ValueError(f"it has over {MOST_AXES} axes, the limit for an array")
+    # An empty array takes no bytes whatever its other sides, but padding and stacking still walk along those.
+    limit = 1 << 62 if dtype.itemsize and all(shape) else MOST_EMPTY_PLACES
+    if min(shape, default=0) < 0 or math.prod(filter(None, shape)) > limit:
+        raise ValueError(f"its shape {shape} is negative or past the limit")
+
+
+def _parse(header: bytes) -> _Header:
     stream = io.BytesIO(header)
     try:
-        shape, fortran, dtype = _READERS[npy.read_magic(stream)](stream)
-    except Exception:  # The parser passes on whatever `ast` and `tokenize` raise. Decoding reports it.
-        return None
-    if not all(0 <= side < 1 << 62 for side in shape):
-        return None
-    plain = dtype.kind in _PLAIN_KINDS and dtype.isnative and not fortran
-    shape = tuple(map(int, shape))
-    columns = shape[0] if shape else None, shape[-1] if len(shape) > 1 else None, shape, dtype.str if plain else None
-    return _Header(len(header) + math.prod(shape) * dtype.itemsize, columns)
+        shape, fortran, dtype = _READERS[npy.read_magic(stream)](stream, LONGEST_HEADER)
+    except Exception as cause:  # The parser passes on whatever `ast` and `tokenize` raise, MemoryError included.
+        raise ValueError(f"it has no valid .npy header within the limit of {LONGEST_HEADER:,} bytes") from cause
+    if dtype.hasobject:
+        raise ValueError("it holds pickled objects, and reading those would run code")
+    _check_shape(shape := tuple(map(int, shape)), dtype)
+    plain = dtype.str if dtype.kind in _PLAIN_KINDS and dtype.isnative and not fortran else None
+    return _Header(stream.tell(), stream.tell() + math.prod(shape) * dtype.itemsize, shape, plain)
+
+
+_parse_cached = functools.lru_cache(maxsize=1 << 16)(_parse)
+
+
+def _header_of(data: Buffer) -> _Header:
+    size = 8 + 2 * data[6] + data[8] + (data[9] << 8) if len(data) > 10 else 0
+    return (_parse_cached if size <= _CACHED_HEADER else _parse)(bytes(data[:size]))
 
 
 def header_sizes(data: Bytes, starts: Ints) -> Ints:
@@ -47,19 +78,21 @@ def header_sizes(data: Bytes, starts: Ints) -> Ints:
 
 
 def describe(head: Buffer, size: int) -> tuple[Any, ...] | None:
-    """Return the `COLUMNS` of an `.npy` file. Only numbers in C order, which can be copied as bytes, get a dtype."""
-    header = _parse(bytes(head[: head[8] + (head[9] << 8) + 8 + 2 * head[6]])) if len(head) > 10 else None
-    if header is None:
+    """Return the `COLUMNS` of an `.npy` file. Only one whose data can be copied as bytes gets a dtype."""
+    try:
+        _, stated, shape, plain = _header_of(head)
+    except ValueError:  # Decoding reports it.
         return None
-    return header.columns if header.size == size else (*header.columns[:3], None)
+    return shape[0] if shape else None, shape[-1] if len(shape) > 1 else None, shape, plain if stated == size else None
 
 
 def decode_npy(data: Buffer) -> Array:
-    *_, shape, dtype = describe(data, len(data)) or ((), None)
-    if dtype is None:
+    start, size, shape, plain = _header_of(data)
+    if size > len(data):
+        raise ValueError(f"its shape {shape} needs {size:,} bytes, and it has {len(data):,}")
+    if plain is None:
         return _native(npy.read_array(io.BytesIO(data), allow_pickle=False))
-    start = len(data) - math.prod(shape) * np.dtype(dtype).itemsize
-    return np.require(np.ndarray(shape, dtype, data, start), requirements=["ALIGNED", "WRITEABLE"])
+    return np.require(np.ndarray(shape, plain, data, start), requirements=["ALIGNED", "WRITEABLE"])
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -81,8 +114,17 @@ def encode_npy(value: Any) -> bytes:
 
 
 def decode_npz(data: Buffer) -> dict[str, Array]:
-    with np.lib.npyio.NpzFile(io.BytesIO(data), allow_pickle=False) as archive:
-        return {name: _native(archive[name]) for name in archive.files}
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        limits.check_unpacked(sum(entry.file_size for entry in archive.infolist()))
+        return {entry.filename.removesuffix(".npy"): _unzipped(archive, entry) for entry in archive.infolist()}
+
+
+def _unzipped(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Array:
+    # zipfile bounds its output only for these methods, which are NumPy's, and only in a read of a given size.
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError(f"{entry.filename!r} is compressed by another method than deflate")
+    with archive.open(entry) as file:
+        return decode_npy(file.read(entry.file_size))
 
 
 def encode_npz(arrays: Mapping[str, Any]) -> bytes:
@@ -95,16 +137,33 @@ def encode_npz(arrays: Mapping[str, Any]) -> bytes:
 
 
 def decode_ten(data: Buffer) -> list[Array]:
-    from webdataset import tenbin
+    """webdataset's reader is not for untrusted bytes: it loops for ever on a negative length and drops a cut array."""
+    arrays: list[Array] = []
+    chunks = _ten_chunks(memoryview(data))
+    for header in chunks:
+        code, _, rank, *sides = struct.unpack(f"<8s8sq{max(min(len(header) // 8 - 3, MOST_AXES), 0)}q", header)
+        if code not in _TEN_TYPES or rank != len(sides) or (body := next(chunks, None)) is None:
+            raise ValueError(f"its array {len(arrays)} has a bad header or no data")
+        _check_shape(tuple(sides), _TEN_TYPES[code])
+        arrays.append(np.frombuffer(body, _TEN_TYPES[code]).reshape(sides).copy())
+    return arrays
 
-    return [array.copy() for array in tenbin.decode_buffer(data)]
+
+def _ten_chunks(data: memoryview) -> Iterator[memoryview]:
+    while data:
+        magic, size = _TEN_CHUNK.unpack_from(data)
+        data = data[_TEN_CHUNK.size :]
+        if magic != b"~TenBin~" or not 0 <= size <= len(data):
+            raise ValueError("it is cut or no .ten file")
+        yield data[:size]
+        data = data[size + -size % 64 :]
 
 
 def encode_ten(value: Any) -> bytes:
     from webdataset import tenbin
 
     arrays = value if isinstance(value, list) else [value]
-    return bytes(tenbin.encode_buffer([np.ascontiguousarray(to_array(array)) for array in arrays]))
+    return bytes(tenbin.encode_buffer([_native(to_array(array)) for array in arrays]))
 
 
 def to_array(value: Any) -> Array:

@@ -11,15 +11,15 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
-from isal import igzip
 
-from shardline.codecs import arrays, audio, octrees, pictures
+from shardline.codecs import arrays, audio, limits, octrees, pictures
 from shardline.codecs.codec import Buffer, Codec, Decoder, extra
 from shardline.errors import UsageError
 
 __all__ = ["Codec", "Decoder", "codec_for", "encoder_for", "extra", "register_codec"]
 
 _CODECS: dict[str, Codec] = {}
+_PLACES = {".offset", ".bytes", ".checksum"}
 
 
 def decode_text(data: Buffer) -> str:
@@ -52,6 +52,10 @@ def _listed(value: Any) -> Any:
     return value.tolist()
 
 
+def _decode_cbor(data: Buffer) -> Any:
+    return extra("cbor2").loads(bytes(data), max_depth=limits.DEEPEST, value_sharing=False)
+
+
 def _encode_pth(value: Any) -> bytes:
     import torch
 
@@ -73,8 +77,10 @@ def register_codec(extensions: str | Iterable[str], codec: Codec) -> None:
         remedy = "Give last extensions, such as 'nii'. A final '.gz' is undone before the codec sees the bytes."
         raise UsageError(f"no codec can be registered for {extensions!r}", remedy)
     if not isinstance(codec, Codec) or bool(codec.describe) != bool(codec.columns):
-        remedy = "Give sl.Codec(encode=..., decode=...), with both `describe` and `columns` or neither."
+        remedy = "Give Codec(encode=..., decode=...), with both `describe` and `columns` or neither."
         raise UsageError(f"{codec!r:.80} is no whole codec", remedy)
+    if taken := _PLACES.intersection(codec.columns):
+        raise UsageError(f"the index uses the column {min(taken)!r} itself", "Rename the codec's column.")
     _CODECS.update(dict.fromkeys(names, codec))
     codec_for.cache_clear()
 
@@ -82,45 +88,58 @@ def register_codec(extensions: str | Iterable[str], codec: Codec) -> None:
 @functools.lru_cache(maxsize=4096)
 def codec_for(member: str) -> Codec:
     """Return the codec for a lower-case member name. An unknown extension stays bytes."""
-    stem, _, extension = member.rpartition(".")
-    if extension == "gz" and stem:
-        return Codec(decode=unzipping(member, codec_for(stem).decode))
-    return _CODECS.get(extension, BYTES)
+    codec = _inner(member)
+    return Codec(decode=unzipping(member, codec.decode)) if member.endswith(".gz") else codec
+
+
+def _inner(member: str) -> Codec:
+    return _CODECS.get(member.removesuffix(".gz").rpartition(".")[2], BYTES)
+
+
+def added_codecs() -> dict[str, Codec]:
+    """Return what the caller has registered, which a new process does not know of."""
+    return {name: codec for name, codec in _CODECS.items() if codec is not _BUILT_IN.get(name)}
 
 
 def unzipping(member: str, decode: Decoder) -> Decoder:
     """Make a decoder undo the gzip that the member's name announces."""
-    return (lambda data: decode(igzip.decompress(data))) if member.endswith(".gz") else decode
+    return (lambda data: decode(limits.unzip(data))) if member.endswith(".gz") else decode
 
 
 def encoder_for(member: str, kind: type) -> Callable[[Any], bytes]:
     """Return what encodes a value of type `kind`. Bytes pass through and text is UTF-8, whatever the extension."""
     if issubclass(kind, bytes | bytearray | memoryview):
         return bytes
-    if member.endswith(".gz"):
-        inner = encoder_for(member[:-3], kind)
-        return lambda value: gzip.compress(inner(value), 6, mtime=0)
+    codec = _inner(member)
     if issubclass(kind, str):
-        return str.encode
-    codec = codec_for(member)
-    if codec.encode is None:
+        encode: Callable[[Any], bytes] = str.encode
+    elif codec.encode is None:
         raise TypeError(f"this extension takes only bytes or text, not {kind.__name__}")
-    return b"%d".__mod__ if codec is INTEGER and kind is int else codec.encode
+    else:
+        encode = b"%d".__mod__ if codec is INTEGER and kind is int else codec.encode
+    return (lambda value: gzip.compress(encode(value), 6, mtime=0)) if member.endswith(".gz") else encode
 
 
 register_codec("cls cls2 class count index inx id", INTEGER)
 register_codec("txt text transcript", Codec(decode=decode_text))
 # The standard library, unlike msgspec, reads the NaN that it writes, and real shards hold those.
 register_codec(
-    "json jsn", Codec(lambda value: json.dumps(value, default=_listed).encode(), lambda data: json.loads(bytes(data)))
+    "json jsn",
+    Codec(
+        lambda value: json.dumps(value, default=_listed).encode(), lambda data: json.loads(limits.checked_json(data))
+    ),
 )
 register_codec("npy", NPY)
 register_codec("npz", Codec(arrays.encode_npz, arrays.decode_npz))
 register_codec("ten tb tenbin", Codec(arrays.encode_ten, arrays.decode_ten))
 register_codec(
-    "mp msg msgpack", Codec(functools.partial(msgspec.msgpack.encode, enc_hook=_listed), msgspec.msgpack.decode)
+    "mp msg msgpack",
+    Codec(
+        functools.partial(msgspec.msgpack.encode, enc_hook=_listed),
+        lambda data: msgspec.msgpack.decode(limits.checked_msgpack(data)),
+    ),
 )
-register_codec("cbor", Codec(lambda value: extra("cbor2").dumps(value), lambda data: extra("cbor2").loads(bytes(data))))
+register_codec("cbor", Codec(lambda value: extra("cbor2").dumps(value), _decode_cbor))
 # Pickles can be written, but have no decoder: reading one runs code, so the caller must ask for it by name.
 register_codec("pyd pickle pkl", Codec(functools.partial(pickle.dumps, protocol=4)))
 register_codec("pth", Codec(_encode_pth))
@@ -129,3 +148,4 @@ register_codec("oc", octrees.CODEC)
 for _name, _kind in {**pictures.FORMATS, "img image": "JPEG"}.items():
     _encode = functools.partial(pictures.encode, kind=_kind)
     register_codec(_name, Codec(_encode, pictures.decode, pictures.describe, pictures.COLUMNS))
+_BUILT_IN = dict(_CODECS)
