@@ -10,6 +10,7 @@ from shardline.shards.native import Ints
 from shardline.shards.tar_headers import HARD_LINK
 
 _LONGEST_CHAIN = 40
+_RESERVED = {"__key__", "__url__", "__local_path__", "__index__", "__valid__"}
 
 
 def group(keys: pa.Array, members: Ints, names: list[str], shard: str) -> tuple[pa.Array, Ints]:
@@ -18,6 +19,9 @@ def group(keys: pa.Array, members: Ints, names: list[str], shard: str) -> tuple[
     Consecutive files with one key are one sample. When a key comes back later, its files join the key's last sample
     if that repeats no member, and start a new one otherwise.
     """
+    for name in _RESERVED.intersection(names):
+        key = keys[int(np.argmax(members == names.index(name)))].as_py()
+        raise ShardError("a member cannot have this name, which samples use themselves", "Rename it.", shard, key, name)
     codes = keys.dictionary_encode().indices.to_numpy()
     opens = np.diff(codes, prepend=-1) != 0
     runs, firsts = np.cumsum(opens) - 1, np.flatnonzero(opens)

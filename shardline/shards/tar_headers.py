@@ -5,14 +5,18 @@ import numpy as np
 from shardline.shards.native import Array, Bytes, Ints, kernel
 
 BLOCK = 512
+RECORD = 20 * BLOCK
 LONGEST_EXTENDED_HEADER = 1 << 20
 
 # The columns of `entries`.
 START, SIZE, TYPE = range(3)
 FILE, HARD_LINK, SYMBOLIC_LINK = range(3)
 
+# The items of `gap`.
+ZEROS, BEGIN = range(2)
+
 # Why a walk stopped.
-MORE, BAD_HEADER, LONE_ZERO_BLOCK, SPARSE, HEADER_TOO_LONG = range(5)
+MORE, BAD_HEADER, ZEROED, SPARSE, HEADER_TOO_LONG = range(5)
 
 _USTAR, _PATH, _LINK, _SIZE, _SPARSE = (
     np.frombuffer(text, np.uint8) for text in (b"ustar\0", b"path=", b"linkpath=", b"size=", b"GNU.sparse.")
@@ -22,14 +26,17 @@ _PAX, _SOLARIS_PAX, _GLOBAL, _LONG_NAME, _LONG_LINK, _GNU_SPARSE, _CONTINUED = b
 
 
 @kernel
-def walk(data: Bytes, zeros: int, entries: Ints, text: Bytes, cuts: Array) -> tuple[int, int, int, int]:
-    """List the files and links whose headers lie in `data`, which starts at a header or after `zeros` zero blocks.
+def walk(data: Bytes, gap: Ints, entries: Ints, text: Bytes, cuts: Array) -> tuple[int, int, int]:
+    """List the files and links whose headers lie in `data`, which starts at a header or a zero block.
 
     Each gets a row of `entries` and three strings in `text`, delimited by `cuts`: the key, the member's name with
     its dot (empty for a file that belongs to no sample, whose key is then its whole name), and a link's target.
     A file that reaches past `data` is listed only if it comes first, so that it can be read from its start.
 
-    Return why the walk stopped, where the next one starts, the count of entries and the trailing zero blocks.
+    `gap` holds the count of zero blocks just passed and where, counted from `data`, the current one of several
+    joined tars begins. The walk updates it.
+
+    Return why the walk stopped, where the next one starts, and the count of entries.
     """
     count = resume = at = 0
     name_at = name_end = link_at = link_end = 0
@@ -42,22 +49,24 @@ def walk(data: Bytes, zeros: int, entries: Ints, text: Bytes, cuts: Array) -> tu
             total += header[i]
         if total == 0:
             if resume != at:
-                return BAD_HEADER, at, count, zeros
-            zeros += 1
+                return BAD_HEADER, at, count
+            gap[ZEROS] += 1
             at = resume = at + BLOCK
             continue
-        if zeros == 1:
-            return LONE_ZERO_BLOCK, at - BLOCK, count, zeros
-        zeros = 0
+        if gap[ZEROS]:
+            # A tar ends in two zero blocks, and perhaps more that fill its last record. Other zeros replaced members.
+            if gap[ZEROS] == 1 or (gap[ZEROS] > 2 and (at - gap[BEGIN]) % RECORD):
+                return ZEROED, at - gap[ZEROS] * BLOCK, count
+            gap[ZEROS], gap[BEGIN] = 0, at
         size, kind, start = _number(header[124:136]), header[156], at + BLOCK
         if size < 0 or not _sums_up(header, total):
-            return BAD_HEADER, at, count, zeros
+            return BAD_HEADER, at, count
         if kind in (_GNU_SPARSE, _CONTINUED):
-            return SPARSE, at, count, zeros
+            return SPARSE, at, count
         if kind in (_PAX, _SOLARIS_PAX, _GLOBAL, _LONG_NAME, _LONG_LINK):
             end = start + size
             if end - resume > LONGEST_EXTENDED_HEADER:
-                return HEADER_TOO_LONG, at, count, zeros
+                return HEADER_TOO_LONG, at, count
             if end > len(data):
                 break
             if kind == _LONG_NAME:
@@ -70,10 +79,10 @@ def walk(data: Bytes, zeros: int, entries: Ints, text: Bytes, cuts: Array) -> tu
                     body += 1
                 stop = start + _digits(data[start:body], 10)
                 if not body + 1 < stop <= end:
-                    return BAD_HEADER, at, count, zeros
+                    return BAD_HEADER, at, count
                 record = data[body + 1 : stop - 1]
                 if _begins(record, _SPARSE):
-                    return SPARSE, at, count, zeros
+                    return SPARSE, at, count
                 if _begins(record, _PATH):
                     name_at, name_end = body + 1 + len(_PATH), stop - 1
                 elif _begins(record, _LINK):
@@ -81,7 +90,7 @@ def walk(data: Bytes, zeros: int, entries: Ints, text: Bytes, cuts: Array) -> tu
                 elif _begins(record, _SIZE):
                     override = _digits(record[len(_SIZE) :], 10)
                     if override < 0:
-                        return BAD_HEADER, at, count, zeros
+                        return BAD_HEADER, at, count
                 start = stop
             pending = resume != at
             at += BLOCK + -(-size // BLOCK) * BLOCK
@@ -113,7 +122,7 @@ def walk(data: Bytes, zeros: int, entries: Ints, text: Bytes, cuts: Array) -> tu
         at = resume = after
         name_at = name_end = link_at = link_end = 0
         override = -1
-    return MORE, resume, count, zeros
+    return MORE, resume, count
 
 
 @kernel

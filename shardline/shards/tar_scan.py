@@ -12,14 +12,18 @@ from shardline.errors import ShardError
 from shardline.shards import tar_headers as headers
 from shardline.shards import xxh64
 from shardline.shards.native import Array, Bytes, Ints
-from shardline.shards.tar_headers import BLOCK, SIZE, START, TYPE
+from shardline.shards.tar_headers import BEGIN, BLOCK, SIZE, START, TYPE, ZEROS
 
 STRETCH = 4 << 20
+LONGEST_PADDING = 2 << 20
 _AGAIN = "Copy or download the shard again."
 _FAULTS = {
     headers.BAD_HEADER: ("the tar header at byte {} is corrupt", _AGAIN),
-    headers.LONE_ZERO_BLOCK: ("the tar header at byte {} is zeroed", _AGAIN),
-    headers.SPARSE: ("the member at byte {} is sparse or continued", "Make the tar without --sparse or -M."),
+    headers.ZEROED: ("the tar header at byte {} is zeroed", _AGAIN),
+    headers.SPARSE: (
+        "the member at byte {} is sparse or continued",
+        "Make the tar without --sparse or -M (with bsdtar, add --no-read-sparse).",
+    ),
     headers.HEADER_TOO_LONG: ("the extended tar header at byte {} is over 1 MiB", _AGAIN),
 }
 
@@ -52,12 +56,13 @@ class TarScan:
         data, text = np.empty(STRETCH, np.uint8), np.empty(STRETCH, np.uint8)
         entries, cuts = np.empty((STRETCH // BLOCK, 3), np.int64), np.empty(3 * STRETCH // BLOCK + 1, np.int32)
         view = data.data
-        held = zeros = 0
+        held, gap = 0, np.zeros(2, np.int64)
         last: tuple[str | None, str | None] = None, None
         while True:
             held += self._read(view[held:])
             base = self.size - held
-            status, resume, count, zeros = headers.walk(data[:held], zeros, entries, text, cuts)
+            status, resume, count = headers.walk(data[:held], gap, entries, text, cuts)
+            gap[BEGIN] -= resume
             if status == headers.BAD_HEADER and base + resume == 0:
                 raise ShardError("this is not a tar file", "Name only tar shards in the source.", self._shard)
             starts, sizes = entries[:count, START].copy(), entries[:count, SIZE].copy()
@@ -65,6 +70,9 @@ class TarScan:
             keys, members, targets = (strings.take(np.arange(part, 3 * count, 3)) for part in range(3))
             if count:
                 last = keys[-1].as_py(), members[-1].as_py()[1:].lower()
+            # An unfinished download into a file of full size ends in more zeros than any tar is padded with.
+            if status == headers.MORE and gap[ZEROS] * BLOCK > LONGEST_PADDING + BLOCK:
+                status, resume = headers.ZEROED, resume - gap[ZEROS] * BLOCK
             if status != headers.MORE:
                 cause, remedy = _FAULTS[status]
                 after = "" if last[0] is None else f", after the key {last[0]!r}"
@@ -84,7 +92,7 @@ class TarScan:
             data[:held] = data[resume : resume + held]
         if self.size < BLOCK:
             raise ShardError(f"this is not a tar file: it has {self.size} bytes", _AGAIN, self._shard)
-        if not zeros or data[:held].any():
+        if not gap[ZEROS] or data[:held].any():
             raise self._cut(last, "after")
 
     def _read(self, into: memoryview) -> int:
