@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from shardline.codecs.extensions import INTEGER, codec_for
+from shardline.codecs.extensions import codec_for
 from shardline.errors import WriteError
 from shardline.shards import index
 from shardline.shards.native import Array
@@ -15,6 +15,7 @@ LONGEST_KEY = 4096
 
 _RECENT_KEYS = 1 << 20
 _INDEX_SUFFIXES = ("offset", "bytes", "checksum", "shape", "dtype", "length", "last_length", "width", "height")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _UNWRITABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -103,16 +104,19 @@ class Columns:
 
     def check(self, key: str, columns: dict[str, Any], members: list[str]) -> None:
         """Turn NumPy and torch scalars in `columns` into plain values, and refuse what the index cannot hold."""
+        new: dict[str, type] = {}
         for name, value in columns.items():
             if getattr(value, "shape", None) == ():
                 value = columns[name] = value.item()
             kind = float if type(value) is int and value.bit_length() < 64 else type(value)
-            if "." + name in members and codec_for(name) is INTEGER:
+            if "." + name in members and "" in codec_for(name).columns:
                 raise WriteError(f"the column {name!r} is filled from the member", "Leave the column out.", key=key)
+            if kind is str and not value.isascii() and _SURROGATE.search(value):
+                raise WriteError(f"the column {name!r} is not valid Unicode", "Mend or escape the text.", key=key)
             if self._types.get(name) is kind:
                 continue
-            stem, _, suffix = name.rpartition(".")
-            if name == index.KEY or (stem and suffix in _INDEX_SUFFIXES):
+            stem, dot, suffix = name.rpartition(".")
+            if name == index.KEY or (dot and (suffix in _INDEX_SUFFIXES or dot + suffix in codec_for(stem).columns)):
                 raise WriteError(f"the index uses the column name {name!r} itself", "Rename the column.", key=key)
             if value is None:
                 continue
@@ -121,4 +125,5 @@ class Columns:
                 raise WriteError(f"the column {name!r} cannot hold {value!r:.60}", remedy, key=key)
             if name in self._types:
                 raise WriteError(f"the column {name!r} changes type at {value!r:.60}", "Keep to one type.", key=key)
-            self._types[name] = kind
+            new[name] = kind
+        self._types.update(new)

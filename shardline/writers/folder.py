@@ -1,6 +1,7 @@
 """Pack a folder of files: class folders, or files that share a stem."""
 
 import collections
+import contextlib
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -10,15 +11,20 @@ from typing import NamedTuple
 import xxhash
 from typing_extensions import Unpack
 
-from shardline.codecs import pictures
-from shardline.errors import SourceError, UsageError
+from shardline.codecs import extensions, pictures
+from shardline.errors import SourceError, UsageError, whole_number
 from shardline.shards import manifest
 from shardline.storage import files, sources
 from shardline.writers.packing import MANY_SAMPLES, Options, Packed, pack
 from shardline.writers.parts import File, Item, as_text, key_for
 
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
-_MEDIA = {*pictures.FORMATS, *"heic npy npz ten wav flac mp3 ogg opus m4a mp4 avi mov webm mkv".split()}  # noqa: SIM905
+_OTHER_MEDIA = """
+    heic heif jxl exr hdr tga svg dng cr2 nef arw dcm nii npy npz ten oc ply obj off stl
+    wav flac mp3 ogg opus m4a aac aif aiff wma mp4 m4v avi mov webm mkv mpg mpeg wmv flv
+"""
+_MEDIA = {*pictures.FORMATS, *_OTHER_MEDIA.split()}
+_EXTENSION = re.compile(r"((\.[a-z][a-z0-9]*)?\.gz|\.[0-9]*[a-z][a-z0-9]*)\Z", re.IGNORECASE | re.ASCII)
 _JPEG = re.compile(r"(?<![^.])(jpeg|jpe|jfif)$")
 
 
@@ -36,7 +42,7 @@ def pack_folder(
     classes: bool | None = None,
     shuffle: bool | None = None,
     seed: int = 0,
-    suffixes: Sequence[str] = (),
+    suffixes: str | Sequence[str] = (),
     keep_all: bool = False,
     **options: Unpack[Options],
 ) -> Packed:
@@ -50,33 +56,42 @@ def pack_folder(
     root = os.path.abspath(sources.local_path(source))
     if not os.path.isdir(root):
         raise SourceError(f"{root!r} is not a folder", "Name the folder that holds the files.")
-    target = os.path.realpath(sources.local_path(out))
+    target = ""
+    with contextlib.suppress(SourceError):  # A bucket cannot lie in the source.
+        target = os.path.realpath(sources.local_path(out))
     if target == os.path.realpath(root):
         raise UsageError("the source and the output are one folder", "Choose another folder for the shards.")
+    seed, suffixes = whole_number("seed", seed, None), [suffixes] if isinstance(suffixes, str) else suffixes
     endings = sorted({"." + suffix.lower().lstrip(".") for suffix in suffixes}, key=len, reverse=True)
     stems: dict[str, list[_File]] = collections.defaultdict(list)
-    for path, found in _walk(root, "", (os.path.realpath(root),), target):
+    vacant: list[str] = []
+    for path, found in _walk(root, "", (os.path.realpath(root),), target, vacant):
         stem, member = _split(path, endings)
         stems[stem].append(_File(path, member, found))
-    _adopt_sidecars(stems)
+    sidecars = _take_sidecars(stems)
     strays = set() if keep_all else _strays(stems)
     left_out = [file.path for stem in sorted(strays) for file in stems.pop(stem)]
     if not stems:
         raise SourceError(f"{root!r} holds no files to pack", "Check the path. Hidden files do not count.")
 
+    notes = ["--keep-all packs those too, and --suffix joins a.caption.txt to a.jpg."] if left_out else []
     loose = next((group[0].path for stem, group in stems.items() if "/" not in stem), None)
-    labelled = next((file.path for group in stems.values() for file in group if file.member == "cls"), None)
+    groups = (*stems.values(), *sidecars.values())
+    labelled = next((file.path for group in groups for file in group if file.member == "cls"), None)
     if classes and (loose or labelled):
         cause = f"{loose!r} is in no class folder" if loose else f"{labelled!r} holds a class already"
         raise UsageError(cause, "Move it away, or pack without classes.")
+    if classes is None and loose and not labelled and any("/" in stem for stem in stems):
+        notes.append(f"The subfolders were not taken as classes, because {loose!r} lies in none.")
     classes = not (loose or labelled) if classes is None else classes
-    names = sorted({stem.partition("/")[0] for stem in stems}) if classes else []
+    # A class with no samples keeps its number, or the labels of two splits would disagree.
+    names = sorted({stem.partition("/")[0] for stem in (*stems, *vacant)}) if classes else []
     labels = {name: b"%d" % number for number, name in enumerate(names)}
 
     items = []
     for stem, group in stems.items():
         for number, sample in enumerate(_samples(group, classes)):
-            members: dict[str, bytes | File] = {file.member: file.found for file in sample}
+            members = _members(sample, sidecars)
             if classes:
                 members["cls"] = labels[stem.partition("/")[0]]
             key = key_for(stem) + (f"%~{number + 1}" if number else "")
@@ -84,26 +99,29 @@ def pack_folder(
     if classes if shuffle is None else shuffle:
         items.sort(key=lambda item: xxhash.xxh3_64_intdigest(f"{seed} {item.key}".encode()))
     metadata = {"classes": list(map(as_text, names))} if classes else {}
-    packed = pack(items, out, metadata=metadata, processes=len(items) >= MANY_SAMPLES, **options)
-    return replace(packed, left_out=left_out)
+    processes = len(items) >= MANY_SAMPLES and not extensions.added_codecs()
+    return replace(pack(items, out, metadata=metadata, processes=processes, **options), left_out=left_out, notes=notes)
 
 
-def _walk(root: str, prefix: str, above: tuple[str, ...], target: str) -> Iterator[tuple[str, File]]:
-    """Yield each visible file and its path, in a fixed order. Links are followed, but not in circles."""
+def _walk(root: str, prefix: str, above: tuple[str, ...], target: str, vacant: list[str]) -> Iterator[tuple[str, File]]:
+    """Yield each visible file and its path, in a fixed order. Links are followed, but not in circles.
+
+    Folders at the top that hold nothing visible are added to `vacant`.
+    """
     folder = os.path.join(root, prefix)
     with files.reading(folder):
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-    for entry in entries:
-        if entry.name.startswith(".") or entry.name.lower() in _LITTER:
-            continue
+        entries = [entry for entry in os.scandir(folder) if entry.name[0] != "." and entry.name.lower() not in _LITTER]
+    if not entries and len(above) == 2:
+        vacant.append(prefix)
+    for entry in sorted(entries, key=lambda entry: entry.name):
+        if entry.is_symlink() and not os.path.exists(entry.path):
+            raise SourceError(f"{entry.path!r} is a link to nothing", "Mend it or remove it.")
         if entry.is_dir():
             real = os.path.realpath(entry.path)
             if real != target and real not in above and not os.path.exists(os.path.join(real, manifest.NAME)):
-                yield from _walk(root, f"{prefix}{entry.name}/", (*above, real), target)
+                yield from _walk(root, f"{prefix}{entry.name}/", (*above, real), target, vacant)
         elif entry.is_file():
             yield prefix + entry.name, File.at(entry.path)
-        elif not os.path.exists(entry.path):
-            raise SourceError(f"{entry.path!r} is a link to nothing", "Mend it or remove it.")
 
 
 def _split(path: str, endings: list[str]) -> tuple[str, str]:
@@ -111,8 +129,7 @@ def _split(path: str, endings: list[str]) -> tuple[str, str]:
     name = path[path.rfind("/") + 1 :]
     ending = next((name[-len(ending) :] for ending in endings if name.lower().endswith(ending)), None)
     if ending is None:
-        match = re.search(r"(\.[A-Za-z]\w*)?\.gz$|\.[A-Za-z0-9]*[A-Za-z][A-Za-z0-9]*$", name, re.IGNORECASE | re.ASCII)
-        ending = match[0] if match else ""
+        ending = match[0] if (match := _EXTENSION.search(name)) else ""
     return path[: len(path) - len(ending)], _JPEG.sub("jpg", ending[1:].lower()) or "bin"
 
 
@@ -120,13 +137,21 @@ def _is_media(file: _File) -> bool:
     return file.member.removesuffix(".gz").rpartition(".")[2] in _MEDIA
 
 
-def _adopt_sidecars(stems: dict[str, list[_File]]) -> None:
-    """Move files such as `a.jpg.json` to the sample of the file that they are named after."""
-    for group in list(stems.values()):
-        for file in filter(_is_media, group[:]):
-            sidecars, taken = stems.get(file.path), {other.member for other in group}
-            if sidecars and not any(_is_media(other) or other.member in taken for other in sidecars):
-                group += stems.pop(file.path)
+def _take_sidecars(stems: dict[str, list[_File]]) -> dict[str, list[_File]]:
+    """Take files such as `a.jpg.json` out of `stems`, and return them by the media file that they are named after."""
+    named = [file.path for group in stems.values() for file in group if file.path in stems and _is_media(file)]
+    return {path: stems.pop(path) for path in named if not any(map(_is_media, stems[path]))}
+
+
+def _members(sample: list[_File], sidecars: dict[str, list[_File]]) -> dict[str, bytes | File]:
+    members: dict[str, bytes | File] = {file.member: file.found for file in sample}
+    for file in sample:
+        for sidecar in sidecars.get(file.path, ()):
+            name = sidecar.member
+            while name in members:
+                name = f"{file.member}.{name}"
+            members[name] = sidecar.found
+    return members
 
 
 def _strays(stems: dict[str, list[_File]]) -> set[str]:
