@@ -14,6 +14,8 @@ Allocate = Callable[[tuple[int, ...], np.dtype[Any]], Array]
 
 _SMALLEST = 64 * 1024
 _ALIGNMENT = 64
+_SPARE_BYTES = 512 << 20
+_ALWAYS_SPARE = 4
 
 
 def _ordinary(size: int) -> Bytes:
@@ -25,7 +27,7 @@ class Buffers:
     """Hands out uninitialised arrays. Fresh memory costs a page fault for each page, which is as slow as filling it.
 
     Every view of an array, and every tensor made from it, keeps that array alive, so its death frees the memory.
-    At most `spare` blocks wait for reuse.
+    At most `spare` blocks wait for reuse, and beyond a few, no more than fit in `_SPARE_BYTES`.
     """
 
     def __init__(self, spare: int, fresh: Callable[[int], Bytes] = _ordinary) -> None:
@@ -69,7 +71,8 @@ class Buffers:
     @staticmethod
     def _returner(lent: dict[int, Any], free: collections.deque[memoryview]) -> Callable[[Any], None]:
         def give_back(watch: Any) -> None:
-            if loan := lent.pop(id(watch), None):
+            loan = lent.pop(id(watch), None)
+            if loan and (len(free) < _ALWAYS_SPARE or (len(free) + 1) * len(loan[1]) <= _SPARE_BYTES):
                 free.append(loan[1])
 
         return give_back

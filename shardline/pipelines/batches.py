@@ -118,8 +118,7 @@ class Batches:
 def _named(verb: str, fields: Mapping[str, Any] | Sequence[str] | None) -> dict[str, Any] | None:
     if fields is None:
         return None
-    if not isinstance(fields, Mapping | Sequence) or not fields:
+    names = [fields] if isinstance(fields, str) else fields
+    if not isinstance(names, Mapping | Sequence) or not names or not all(isinstance(name, str) for name in names):
         raise UsageError(f"{verb}() was given {fields!r:.60}", "Give nothing, a list of names, or a dict by name.")
-    return (
-        dict(fields) if isinstance(fields, Mapping) else dict.fromkeys([fields] if isinstance(fields, str) else fields)
-    )
+    return dict(names) if isinstance(names, Mapping) else dict.fromkeys(names)

@@ -36,6 +36,9 @@ class Columns(Mapping[str, Array]):
             self._read[name] = values
         return self._read[name]
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._selection.column_names
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._selection.column_names)
 

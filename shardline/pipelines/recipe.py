@@ -27,7 +27,7 @@ class Function:
             raise UsageError(f"{stage}() was given {call!r:.60}", "Give a function.")
         try:
             takes_rng = "rng" in inspect.signature(call).parameters
-        except ValueError:  # Some built-in functions have no signature.
+        except (ValueError, TypeError):  # Some built-in functions have no signature.
             takes_rng = False
         return cls(stage, call, takes_rng, processes)
 
