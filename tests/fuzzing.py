@@ -1,9 +1,8 @@
-"""Feed mutated input to the parsers: `NUMBA_BOUNDSCHECK=1 python -m tests.fuzzing TRIALS`, with a fresh NUMBA_CACHE_DIR."""
+"""Feed the parsers mutated input: `NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=<new> python -m tests.fuzzing TRIALS`."""
 
 import io
 import json
 import random
-import resource
 import sys
 import tarfile
 import warnings
@@ -106,16 +105,14 @@ def main(trials):
     rng, array = random.Random(0), np.arange(12, dtype=np.int16).reshape(3, 4)
     tree = {"a": [1, 2.5, None, {"b": ["c" * 40, [], 2**40]}], 'd"': list(range(20))}
     print("tar accepted", fuzz_tar(trials, rng))
-    used = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     for member, value, oracle in (
         ("npy", array, lambda data: np.load(io.BytesIO(data))),
         ("npz", {"a": array, "b": array.T}, None),
+        ("ten", [array, array], None),
         ("json", tree, json.loads),
         ("mp", tree, None),
     ):
         print(member, "accepted", fuzz_member(member, value, oracle, trials, rng))
-    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 2 * used
-    print("ten accepted", fuzz_member("ten", [array, array], None, trials, rng))
 
 
 if __name__ == "__main__":

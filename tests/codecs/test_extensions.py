@@ -43,7 +43,7 @@ def test_values_come_back_as_they_were_written(zipped, tmp_path):
         **dict.fromkeys(("cls", "cls2", "class", "count", "index", "inx", "id"), -(2**40)),
         **dict.fromkeys(("txt", "text", "transcript", "en.txt"), " é\r\n"),
         **dict.fromkeys(("json", "jsn", "mp", "msg", "msgpack", "cbor"), TREE),
-        **dict.fromkeys(("ten", "tb", "tenbin"), [ARRAY, np.array(1.5), ARRAY.T, ARRAY.astype(">i2"), ARRAY[:0]]),
+        **{name: [ARRAY, np.array(1.5), ARRAY.T, ARRAY.astype(">i2"), ARRAY[:0]] for name in ("ten", "tb", "tenbin")},
         "npy": ARRAY,
         "npz": {"a": ARRAY, "b::c": np.array(["text"])},
         "null.json": None,
