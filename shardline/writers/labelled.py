@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import PIL.ExifTags
 import PIL.Image
 
 from shardline.codecs import jpeg, pictures
+from shardline.codecs.resample import is_mirrored
 from shardline.collators.detection import BOXES, FLAGS, LABELS
 from shardline.errors import ShardlineError, SourceError
 from shardline.shards.native import Array
@@ -24,7 +24,6 @@ FRAMES = ("auto", "upright", "stored")
 MEND = "Mend or remove this record."
 
 _MEMBERS = {kind: name for name, kind in reversed(pictures.FORMATS.items())}
-_MEMBERS = {kind: name for kind, name in _MEMBERS.items() if kind in PIL.Image.registered_extensions().values()}
 _SMALL = stored_size(1)
 
 
@@ -85,8 +84,8 @@ class Boxes:
             cause = f"box {at + 1}, with the corners {box}, is no box in an image of {width} x {height}"
             raise SourceError(cause, "Mend or remove that box.")
         if as_stored:
-            for axis, side, flipped in ((0, width, (2, 3, 7, 8)), (1, height, (3, 4, 6, 7))):
-                if orientation in flipped:
+            for axis, side in enumerate((width, height)):
+                if is_mirrored(orientation, 1 - axis):
                     corners[:, axis::2] = side - corners[:, [axis + 2, axis]]
             corners = corners[:, [1, 0, 3, 2]] if orientation > 4 else corners
         return {
@@ -196,17 +195,16 @@ def _png(pixels: Array) -> bytes:
 
 def _identify(data: bytes, subject: str) -> tuple[str, tuple[int, int], int]:
     """Return the member that an image's content calls for, its upright width and height, and its EXIF orientation."""
-    orientation: Any
     if header := jpeg.header_of(data):
         member, size, orientation = "jpg", (header.width, header.height), header.orientation
     else:
         try:
-            with PIL.Image.open(io.BytesIO(data), formats=list(_MEMBERS)) as image:
+            # The decoder's own rules, so that boxes turn exactly when their image does.
+            with pictures._open(data) as image:
                 # A JPEG that holds further pictures calls itself MPO.
-                member, size = _MEMBERS.get(str(image.format), "jpg"), image.size
-                orientation = image.getexif().get(PIL.ExifTags.Base.Orientation) if "exif" in image.info else 1
+                member = _MEMBERS.get(str(image.format), "jpg")
+                size, orientation = image.size, pictures._orientation(image)
         except Exception as cause:  # Pillow's readers raise many kinds.
             problem = f"{subject} is in no known image format ({len(data)} bytes, starting {data[:8]!r})"
             raise SourceError(problem, "Replace the image, or remove this record.") from cause
-    orientation = int(orientation) if orientation in range(1, 9) else 1
     return member, size[::-1] if orientation > 4 else size, orientation
