@@ -19,6 +19,7 @@ TABLE = "reid/"
 """Each dataset's tables have a metadata entry of their own, named by this prefix, so joined datasets keep them all."""
 
 _PIXEL_MEAN = (123.675, 116.28, 103.53)
+_SMALL = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,18 @@ class ReId:
                 numbers, table = columns[column][own], tables[name]
                 labels[field][own] = first + (_places(numbers, table[listing], name) if self.train else numbers)
                 first += len(table[listing]) if self.train else table["ends"][listing] * own.any()
-        return Assembly({"images": Field(_decode, self.member)}, functools.partial(self._finish, labels))
+        finish = functools.partial(self._finish, labels)
+        return Assembly({"images": Field(self._decoder(columns), self.member)}, finish, alters_images=True)
+
+    def _decoder(self, columns: Mapping[str, Array]) -> Any:
+        """Decode at the stored size. Where all images have the same, as in Market-1501, `Image` does many at once."""
+        names = set(columns)
+        members = [name for name in self.member.lower().split(";") if f"{name}.bytes" in names]
+        if len(members) == 1 and f"{members[0]}.width" in names:
+            heights, widths = (np.unique(columns[f"{members[0]}.{side}"]) for side in ("height", "width"))
+            if len(heights) == len(widths) == 1 and 0 < heights[0] * widths[0] <= _SMALL:
+                return Image((int(heights[0]), int(widths[0])), layout="HWC")
+        return _decode
 
     @functools.cached_property
     def _image(self) -> Image:
@@ -103,13 +115,13 @@ class ReId:
             raise UsageError("some queries come after gallery images", remedy)
 
     def _finish(self, labels: Mapping[str, Array], draft: Draft) -> dict[str, Any]:
-        shapes, pixels = zip(*draft.batch["images"], strict=True)
+        if isinstance(stored := draft.batch["images"], np.ndarray):
+            shapes, pixels = np.tile(stored.shape[1:3], (len(stored), 1)), stored.reshape(-1)
+        else:
+            shapes, pixels = np.array([shape for shape, _ in stored]), np.concatenate([flat for _, flat in stored])
         images = draft.allocate((len(shapes), *self._image.shape()), np.dtype(np.float32))
-        padding, flip, erase = (self.padding, self.flip, self.erase) if self.train else (0, 0, 0)
-        seeds = chance.draws(0, draft.seeds)
-        render(
-            np.concatenate(pixels), np.array(shapes), seeds, padding, float(flip), float(erase), self._colours, images
-        )
+        padding, flip, erase = (self.padding, float(self.flip), float(self.erase)) if self.train else (0, 0.0, 0.0)
+        render(pixels, shapes, chance.draws(0, draft.seeds), padding, flip, erase, self._colours, images)
         return {"images": images, **{name: values[draft.batch["__index__"]] for name, values in labels.items()}}
 
 

@@ -38,6 +38,12 @@ def test_evaluation_gives_pillows_bicubic_pixels(size, tmp_path):
     np.testing.assert_array_equal(batch["images"], [resized(data, *size) for data in images])
 
 
+def test_jpegs_of_one_size_give_the_same_pixels(tmp_path):
+    images = [picture(seed) for seed in range(9)]
+    batch = whole(packed(tmp_path, images), ReId(train=False))
+    np.testing.assert_array_equal(batch["images"], [resized(data, 256, 128) for data in images])
+
+
 def test_normalised_colours(tmp_path):
     stream = io.BytesIO()
     PIL.Image.new("RGB", (64, 128), (255, 128, 0)).save(stream, "PNG")
