@@ -20,7 +20,7 @@ RGB, BGR, GREY = range(3)
 
 _TRIES = 10
 _BYTES, _CELL = 64, 3 * TILE
-_weigh_rows, _weigh_cells = weigher(_BYTES), weigher(_CELL)
+_weigh_rows, _weigh_one, _weigh_cells = weigher(4, _BYTES // 4), weigher(1, 1), weigher(3, TILE)
 
 
 @kernel
@@ -144,7 +144,7 @@ def resample(
         _filter(view, int64(1), lefts, across)
         line = -(-span // _BYTES) * _BYTES
         lines, turned = np.zeros(TILE * line, np.float32), np.empty(TILE * line, np.float32)
-        cells = np.empty(_CELL * columns, np.uint8)
+        cells = np.empty(_CELL * columns, np.uint32)
         # A few output rows go together. Once they are transposed, a vector holds one pixel of each, so the pass
         # across is as wide as the pass down.
         for first in range(0, rows, TILE):
@@ -167,15 +167,12 @@ def _blend_rows(source: Bytes, pitch: int, span: int, weights: Array, line: Arra
     for at in range(0, whole, _BYTES):
         _weigh_rows(line, at, source, at, pitch, weights, 0, len(weights))
     for at in range(whole, span):
-        total = np.float32(0)
-        for tap in range(len(weights)):
-            total += weights[tap] * np.float32(source[at + tap * pitch])
-        line[at] = total
+        _weigh_one(line, at, source, at, pitch, weights, 0, len(weights))
 
 
 @inner
 def _emit(
-    source: Bytes, apart: int, step: int, view: Ints, row: int, order: int, planar: bool, levels: Array, out: Array
+    source: Array, apart: int, step: int, view: Ints, row: int, order: int, planar: bool, levels: Array, out: Array
 ) -> None:
     """Write one row of a view, whose pixels lie `step` apart in `source`, and their channels `apart`."""
     rows, columns = view[DOWN], view[ACROSS]

@@ -3,8 +3,10 @@
 Files with the same size and tables differ only in their scans, and each scan can serve as one restart interval.
 """
 
+from typing import Any
+
 import numpy as np
-from numpy import int32, uint64
+from numpy import float32, uint64
 
 from shardline.codecs import jpeg, seek
 from shardline.codecs.jpeg import COMPONENTS, DATA, FRAME, SCAN, TABLES, TALL, WIDE, WIDTH, put_pair
@@ -16,6 +18,8 @@ _MOST_PIXELS = 1 << 18
 _MOST_ROWS = 65500
 # Looking for files alike costs a comparison with each stack that is still open.
 _OPEN = 16
+# The factors of JFIF's equations, to 16 bits of fraction as in libjpeg. Their products are exact in float32.
+_RED, _GREEN_BLUE, _GREEN_RED, _BLUE = (float32(round(k * 65536) / 65536) for k in (1.402, -0.34414, -0.71414, 1.772))
 _AS_STORED = np.frombuffer(b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00", np.uint8)
 """The segment that tells a decoder to convert no colours."""
 
@@ -127,16 +131,15 @@ def _smooth(above: Bytes, line: Bytes, below: Bytes, rounding: Array, summed: Ar
 
 @inner
 def _convert(line: Bytes, smooth: Bytes, out: Bytes) -> None:
-    """Apply the JFIF equations with 16 bits of fraction. The casts keep the compiler's vectors narrow."""
     for pixel in range(len(line) // 3):
         at = 3 * pixel
-        luma = (line[uint64(at)] << 16) + 32768
-        blue, red = int32(smooth[uint64(at + 1)]) - 128, int32(smooth[uint64(at + 2)]) - 128
-        out[uint64(at)] = _level(luma + 91881 * red)
-        out[uint64(at + 1)] = _level(luma - 22554 * blue - 46802 * red)
-        out[uint64(at + 2)] = _level(luma + 116130 * blue)
+        luma = float32(line[uint64(at)])
+        blue, red = float32(smooth[uint64(at + 1)]) - float32(128), float32(smooth[uint64(at + 2)]) - float32(128)
+        out[uint64(at)] = _level(luma, _RED * red)
+        out[uint64(at + 1)] = _level(luma, _GREEN_BLUE * blue + _GREEN_RED * red)
+        out[uint64(at + 2)] = _level(luma, _BLUE * blue)
 
 
 @inner
-def _level(value: int) -> int:
-    return min(max(int32(value), int32(0)), int32(0xFFFFFF)) >> 16  # type: ignore[return-value]
+def _level(luma: Any, chroma: Any) -> Any:
+    return np.uint8(min(max(luma + np.floor(chroma + float32(0.5)), float32(0)), float32(255)))

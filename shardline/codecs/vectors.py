@@ -32,9 +32,6 @@ class _Call:
         kind = kind or ir.VectorType(context.get_data_type(self.kinds[argument].dtype), count)
         return builder.bitcast(builder.gep(array.data, [at]), kind.as_pointer())
 
-    def stepped(self, at: Any, steps: Any, pitch: Any) -> Any:
-        return self.builder.add(at, self.builder.mul(steps, pitch))
-
     def pick(self, first: Any, second: Any, lanes: list[int]) -> Any:
         return self.builder.shuffle_vector(first, second, ir.VectorType(_INDEX, len(lanes))(lanes))
 
@@ -86,31 +83,33 @@ def next_ff(context: Any, data: Any, at: Any, end: Any) -> Any:
     return types.int64(data, types.int64, types.int64), _generator(body)
 
 
-def weigher(lanes: int) -> Any:
-    """Return an intrinsic that sums weighted stretches of `lanes` elements, which lie `pitch` apart, as float32.
+def weigher(vectors: int, lanes: int) -> Any:
+    """Return an intrinsic that sums, as float32, weighted stretches of `vectors * lanes` that lie `pitch` apart.
 
-    It turns bytes into floats, or floats into rounded bytes. The weights are `weights[first : first + taps]`.
+    It turns bytes into floats, or floats into rounded uint32. The weights are `weights[first : first + taps]`.
     """
+    floats, wholes = ir.VectorType(_SINGLE, lanes), ir.VectorType(_INDEX, lanes)
 
     @intrinsic
     def weigh(
         context: Any, target: Any, to: Any, source: Any, at: Any, pitch: Any, weights: Any, first: Any, taps: Any
     ) -> Any:
-        rounds, floats = target.dtype == types.uint8, ir.VectorType(_SINGLE, lanes)
-        wholes = ir.VectorType(_INDEX, lanes)
+        rounds = target.dtype == types.uint32
 
         def body(call: _Call, builder: Any, *arguments: Any) -> None:
             _, to, _, at, pitch, _, first, taps = arguments
-            total = cgutils.alloca_once_value(builder, floats([0.5 * rounds] * lanes))
+            totals = [cgutils.alloca_once_value(builder, floats([0.5 * rounds] * lanes)) for _ in range(vectors)]
             with cgutils.for_range(builder, taps) as loop:
-                values = builder.load(call.pointer(2, call.stepped(at, loop.index, pitch), lanes), align=1)
-                values = values if rounds else builder.sitofp(builder.zext(values, wholes), floats)
+                start = builder.add(at, builder.mul(loop.index, pitch))
                 weight = builder.load(call.pointer(5, builder.add(first, loop.index), 1), align=1)
-                weighted = builder.fmul(values, call.pick(weight, weight, [0] * lanes))
-                builder.store(builder.fadd(builder.load(total), weighted), total)
-            result = builder.load(total)
-            result = builder.trunc(builder.fptosi(result, wholes), ir.VectorType(_BYTE, lanes)) if rounds else result
-            builder.store(result, call.pointer(0, to, lanes), align=1)
+                weight = call.pick(weight, weight, [0] * lanes)
+                for i, total in enumerate(totals):
+                    values = builder.load(call.pointer(2, builder.add(start, _WORD(i * lanes)), lanes), align=1)
+                    values = values if rounds else builder.sitofp(builder.zext(values, wholes), floats)
+                    builder.store(builder.fadd(builder.load(total), builder.fmul(values, weight)), total)
+            for i, total in enumerate(map(builder.load, totals)):
+                result = builder.fptosi(total, wholes) if rounds else total
+                builder.store(result, call.pointer(0, builder.add(to, _WORD(i * lanes)), lanes), align=1)
 
         whole = types.int64
         return types.void(target, whole, source, whole, whole, weights, whole, whole), _generator(body)
@@ -123,7 +122,8 @@ def transpose(context: Any, target: Any, to: Any, source: Any, at: Any, pitch: A
     """Write the columns of a square TILE, whose rows lie `pitch` apart, one after another."""
 
     def body(call: _Call, builder: Any, _: Any, to: Any, __: Any, at: Any, pitch: Any) -> None:
-        rows = [builder.load(call.pointer(2, call.stepped(at, _WORD(i), pitch), TILE), align=1) for i in range(TILE)]
+        starts = (builder.add(at, builder.mul(_WORD(i), pitch)) for i in range(TILE))
+        rows = [builder.load(call.pointer(2, start, TILE), align=1) for start in starts]
         # Each round swaps blocks across the diagonal: single elements, then pairs, then fours.
         for size in (1, 2, 4):
             low = [lane + TILE - size if lane & size else lane for lane in range(TILE)]

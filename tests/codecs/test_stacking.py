@@ -3,6 +3,7 @@ import pytest
 import simplejpeg
 
 import shardline as sl
+from shardline.codecs import stacking
 from tests.codecs.photos import filled, picture, saved, upright
 
 
@@ -52,3 +53,13 @@ def test_a_cut_file_fails_alone():
     out, errors = filled(sl.Image(32, layout="HWC"), files)
     assert list(errors) == [2]
     assert all(np.array_equal(out[row], upright(files[row])) for row in (0, 1, 3, 4, 5))
+
+
+def test_every_chroma_converts_as_the_library_does():
+    """Each pair of Cb and Cr fills a flat block of 16 x 16, whose middle no neighbour touches."""
+    blue, red = (plane.astype(np.uint8).repeat(8, 0).repeat(8, 1) for plane in np.mgrid[:256, :256])
+    luma = np.random.default_rng(0).integers(0, 256, (256, 256), np.uint8)
+    data = simplejpeg.encode_jpeg_yuv_planes(luma.repeat(16, 0).repeat(16, 1), blue, red, quality=100)
+    stored = np.dstack([luma, blue[::8, ::8], red[::8, ::8]]).reshape(-1, 1, 3).repeat(32, 1).reshape(-1, 1, 96)
+    stacking.colour(stored, 1, out := np.empty_like(stored))
+    assert np.array_equal(out[:, 0, :3].reshape(256, 256, 3), simplejpeg.decode_jpeg(data)[8::16, 8::16])
