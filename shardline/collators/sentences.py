@@ -143,16 +143,22 @@ def _annotated(
 
 @brief_kernel
 def _lay_out(ids: Array, spans: Ints, pad: int, go: int, eos: int, go_x: Ints, x_eos: Ints) -> None:
-    """Go along the rows: down a column, a usual batch size would put every write in one cache set."""
-    count = len(spans)
-    for column in range(count):
-        go_x[0, column], x_eos[-1, column] = go, eos if spans[column, 1] - spans[column, 0] == len(go_x) - 1 else pad
-    for time in range(len(go_x) - 1):
+    """Go along the rows, since down a column a usual batch size would put every write in one cache set.
+
+    Each row is first filled with whatever follows in `ids` and then mended, as a branch on lengths is unpredictable.
+    """
+    starts, lengths = spans[:, 0].copy(), spans[:, 1] - spans[:, 0]
+    longest, last = len(go_x) - 1, len(ids) - 1
+    go_x[0] = go
+    for time in range(longest):
         after, now = go_x[time + 1], x_eos[time]
-        for column in range(count):
-            at, stop = spans[column, 0] + time, spans[column, 1]
-            word = np.int64(ids[np.uint64(at)]) if at < stop else pad
-            after[column], now[column] = word, eos if at == stop else word
+        for column in range(len(starts)):
+            after[column] = ids[np.uint64(min(starts[column] + time, last))]
+        for column in range(len(starts)):
+            word = after[column] if time < lengths[column] else pad
+            after[column], now[column] = word, eos if time == lengths[column] else word
+    for column in range(len(starts)):
+        x_eos[longest, column] = eos if lengths[column] == longest else pad
 
 
 @kernel
