@@ -7,6 +7,7 @@ import typer
 
 from shardline.cli import pack_folder, pack_records, pack_reid, pack_sequences, pack_voxels, packing  # noqa: F401
 from shardline.cli.display import progress_bar, summary
+from shardline.cli.options import Ray, SeekTables, StorageOption, Workers, storage_options
 from shardline.errors import ShardlineError
 
 app = typer.Typer(
@@ -24,13 +25,25 @@ def index(
     source: Annotated[list[str], typer.Argument(help="Folders, tar files or patterns.")],
     out: Annotated[str | None, typer.Option(help="Keep the index in this folder, for sl.open(index=...).")] = None,
     force: Annotated[bool, typer.Option("--force", help="Read shards again even if their index seems to fit.")] = False,
-    workers: packing.Workers = None,
+    seek_tables: SeekTables = True,
+    workers: Workers = None,
+    ray: Ray = None,
+    storage_option: StorageOption = None,
 ) -> None:
     """Index shards that other tools wrote. The shards stay as they are."""
     from shardline.writers.indexing import index_shards
 
     with progress_bar("Indexing") as progress:
-        entries = index_shards(source, out, force=force, workers=workers, progress=progress)
+        entries = index_shards(
+            source,
+            out,
+            force=force,
+            seek_tables=seek_tables,
+            workers=workers,
+            ray=ray or False,
+            storage_options=storage_options(storage_option),
+            progress=progress,
+        )
     samples, size = sum(entry.samples for entry in entries), sum(entry.bytes for entry in entries)
     typer.echo(f"Indexed {summary(samples, len(entries), size)}.")
 

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from shardline.cli.display import counted, progress_bar, summary
+from shardline.cli.options import Ray, SeekTables, StorageOption, Workers, storage_options
 
 if TYPE_CHECKING:
     from shardline.writers.packing import Packed
 
 app = typer.Typer(help="Pack files into tar shards, with an index.", no_args_is_help=True)
 
-Out = Annotated[str, typer.Argument(help="The folder for the shards.")]
-Workers = Annotated[int | None, typer.Option(min=1, help="How many shards to work on at once.", show_default="cores")]
+Out = Annotated[str, typer.Argument(help="The folder or bucket prefix for the shards.")]
 
 _NAMED = 10
 
@@ -23,7 +23,10 @@ _NAMED = 10
 def _shared(
     shard_size: Annotated[str, typer.Option(help="The size of a shard, such as 256MB or 1GiB.")] = "256MB",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a dataset that is in OUT already.")] = False,
+    seek_tables: SeekTables = True,
     workers: Workers = None,
+    ray: Ray = None,
+    storage_option: StorageOption = None,
 ) -> None:
     """The options of every kind."""
 
@@ -33,9 +36,10 @@ def kind(example: str) -> Callable[[Callable[..., "Packed"]], None]:
 
     def register(function: Callable[..., "Packed"]) -> None:
         @functools.wraps(function)
-        def command(**arguments: Any) -> None:
+        def command(ray: str | None, storage_option: list[str] | None, **arguments: Any) -> None:
             with progress_bar("Packing") as progress:
-                packed = function(**arguments, progress=progress)
+                options = storage_options(storage_option)
+                packed = function(**arguments, ray=ray or False, storage_options=options, progress=progress)
             _report(packed)
 
         parameters = [*inspect.signature(function).parameters.values()][:-1]

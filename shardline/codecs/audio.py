@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from shardline.codecs.codec import Buffer, Codec, extra
+from shardline.codecs.codec import Buffer, Codec
 from shardline.errors import UsageError, explain
+from shardline.optional import extra
 from shardline.shards.native import Array
 
 COLUMNS = (".length", ".sample_rate", ".channels")

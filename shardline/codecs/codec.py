@@ -1,25 +1,13 @@
 """What a codec is made of."""
 
-import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Any
 
-from shardline.errors import UsageError
 from shardline.shards.native import Bytes, Ints
 
 Buffer = bytes | memoryview
 Decoder = Callable[[Buffer], Any]
-
-_EXTRAS = {
-    "soundfile": "audio",
-    "cbor2": "cbor",
-    "crc32c": "records",
-    "google": "records",
-    "lmdb": "records",
-    "tokenizers": "tokenizers",
-}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -36,13 +24,3 @@ class Codec:
     describe: Callable[[Buffer, int], tuple[Any, ...] | None] | None = None
     columns: tuple[str, ...] = ()
     header_sizes: Callable[[Bytes, Ints], Any] | None = None
-
-
-def extra(module: str) -> ModuleType:
-    """Import a library that only some formats need."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as cause:
-        top = module.partition(".")[0]
-        wanted = f"'shardline[{_EXTRAS[top]}]'" if top in _EXTRAS else top
-        raise UsageError(f"this needs {module}, which is not installed", f"Run `pip install {wanted}`.") from cause

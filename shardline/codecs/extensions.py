@@ -13,10 +13,11 @@ from typing import Any
 import msgspec
 
 from shardline.codecs import arrays, audio, limits, octrees, pictures
-from shardline.codecs.codec import Buffer, Codec, Decoder, extra
+from shardline.codecs.codec import Buffer, Codec, Decoder
 from shardline.errors import UsageError
+from shardline.optional import extra
 
-__all__ = ["Codec", "Decoder", "codec_for", "encoder_for", "extra", "register_codec"]
+__all__ = ["Codec", "Decoder", "codec_for", "encoder_for", "register_codec"]
 
 _CODECS: dict[str, Codec] = {}
 _PLACES = {".offset", ".bytes", ".checksum"}
@@ -83,6 +84,16 @@ def register_codec(extensions: str | Iterable[str], codec: Codec) -> None:
         raise UsageError(f"the index uses the column {min(taken)!r} itself", "Rename the codec's column.")
     _CODECS.update(dict.fromkeys(names, codec))
     codec_for.cache_clear()
+
+
+def registered() -> dict[str, Codec]:
+    """Return the codecs that the user has registered, by extension, for other processes."""
+    return {name: codec for name, codec in _CODECS.items() if codec is not _BUILT_IN.get(name)}
+
+
+def indexed_columns() -> list[tuple[str, tuple[str, ...]]]:
+    """Return what an index records for each extension. One that was made with other codecs must be made again."""
+    return sorted((name, codec.columns) for name, codec in _CODECS.items() if codec.columns)
 
 
 @functools.lru_cache(maxsize=4096)

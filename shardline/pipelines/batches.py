@@ -99,7 +99,7 @@ class Batches:
         raise UsageError("batches are only a recipe until they have a loader", "Add .prefetch() and loop over that.")
 
     def __repr__(self) -> str:
-        return f"Batches({self._batching} of {len(self._population):,} samples)"
+        return f"Batches({self._batching} of {self._population})"
 
     @property
     def _assembled(self) -> bool:

@@ -1,30 +1,34 @@
 """`Dataset`: which samples, in what order."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from shardline.errors import EndlessError, PositionError, UsageError, whole_number
 from shardline.pipelines.batches import Batches
 from shardline.pipelines.columns import Columns, filtered
-from shardline.pipelines.opening import find_shards, merge_metadata
+from shardline.pipelines.opening import find_shards, merge_metadata, settled
 from shardline.pipelines.plans.balanced import Balanced
-from shardline.pipelines.plans.epoch import Epoch
+from shardline.pipelines.plans.epoch import Block
 from shardline.pipelines.plans.packed import Pack
 from shardline.pipelines.plans.population import Draw, Population
 from shardline.pipelines.plans.samples import Bucket, Fixed
 from shardline.pipelines.plans.selection import Selection
+from shardline.pipelines.plans.stream import UNCOUNTED, plan_of
+from shardline.pipelines.plans.units import Spans
+from shardline.pipelines.tasks import Tasks
 from shardline.shards.catalog import Catalog, Wanted
-from shardline.shards.native import Ints
 from shardline.shards.rows import Rows
 from shardline.storage.cache import Cache
 from shardline.storage.sources import Location, Source
 
 _READ_AT_ONCE = 4 << 20
+_EVERYTHING = Wanted(members=None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,38 +41,49 @@ class Dataset:
     @functools.cached_property
     def columns(self) -> Columns:
         """The index's columns by name, as arrays in stored order."""
-        return Columns(self._population.selection)
+        return Columns(self._counted.selection)
 
     def __len__(self) -> int:
         if self._population.endless:
             raise EndlessError("a repeated dataset has no length", "Give its epochs one with take(n).")
+        if not self._population.selection.catalog.counted and not self._population.draws:
+            raise EndlessError(*UNCOUNTED)
         return len(self._population)
 
     def __getitem__(self, position: int) -> dict[str, Any]:
         """Return the raw sample at `position` of the stored order, which is what `__index__` counts."""
-        count = len(self._population.selection)
+        count = len(self._counted.selection)
         if not -count <= whole_number("the position", position, None) < count:
             raise PositionError(f"there is no sample {position} among {count}", "Count from 0.")
-        return next(self._samples(np.array([int(position) % count])))
+        block = Block(Spans(np.array([int(position) % count])), [0, 1], [0, 1], np.ones(1, bool), np.zeros(1, np.int64))
+        return next(_raw(Tasks(self._counted.selection, _EVERYTHING)(block)[0].rows))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Yield raw samples, as webdataset does, in the order of the first epoch on one rank."""
         population, epoch = self._population, 0
+        tasks, window = Tasks(population.selection, _EVERYTHING), population.default_window()
+        size = min(max(window.size // 16, 1), 256) if window.size else 256
+        # Whole batches would overshoot `take(n)` on a stream.
+        size = (
+            math.gcd(size, len(population)) if population.draws and not population.selection.catalog.counted else size
+        )
         while len(population) and (population.endless or not epoch):
-            plan = Epoch(population, Fixed(256), epoch, population.default_window(), (), 1)
-            for block in plan.blocks(0, range(plan.steps)):
-                yield from self._samples(block.spans.positions)
+            plan = plan_of(population, Fixed(size), epoch, window, (), 1)
+            with contextlib.closing(tasks.ready(plan.blocks(0, range(plan.steps)), window)) as ready:
+                for task in ready:
+                    step = max(len(task.rows) * _READ_AT_ONCE // max(task.stored, 1), 1)
+                    for first in range(0, len(task.rows), step):
+                        yield from _raw(task.rows[first : first + step])
             epoch += 1
 
     def __repr__(self) -> str:
         population = self._population
-        count = f"{'endless, ' if population.endless else ''}{len(population):,} samples"
-        return f"Dataset({count} in {len(population.selection.counts):,} shards, seed={population.seed})"
+        return f"Dataset({population} in {len(population.selection.counts):,} shards, seed={population.seed})"
 
     def where(self, keep: Callable[[Columns], Any]) -> "Dataset":
         """Keep the samples for which `keep`, given the index's columns as arrays, gives True."""
         self._refuse_draws("where()")
-        return self._with(selection=filtered(self._population.selection, keep))
+        return self._with(selection=filtered(self._counted.selection, keep))
 
     def shuffle(self, seed: int = 0, *, window: int | None = None) -> "Dataset":
         """Give each epoch an order of its own. `window` is how many samples a rank shuffles together."""
@@ -84,13 +99,15 @@ class Dataset:
         After `repeat` or `mix`, make epochs of `count` samples, each going on where the last one stopped.
         """
         population, count = self._population, whole_number("count", count, 0)
+        if not population.selection.catalog.counted and not (count and (population.endless or population.draws)):
+            population = replace(population, selection=settled(population.selection, count, population.seed), draws=())
         everything = Draw(0, len(population.selection.counts), count)
         if count and len(population) and (population.endless or population.draws):
             count = count if population.endless else min(count, len(population))
             draws = population.draws or (everything,)
             return self._with(draws=_apportion(draws, [draw.size for draw in draws], count), endless=False)
         if count >= len(population):
-            return self._with(endless=False)
+            return self._with(selection=population.selection, endless=False)
         kept = dict(population.drawn(everything, 0))
         parts = ((number, kept.get(number, slice(0))) for number in range(everything.stop))
         selection = population.selection.narrowed((number, part) for number, part in parts if part is not None)
@@ -109,7 +126,7 @@ class Dataset:
         if size is None and budget is None:
             raise UsageError("bucket() has no limit for a batch", "Give size=, budget= or both.")
         bucket = Bucket(_name("by", by), _optional("size", size), _optional("budget", budget), bool(exact))
-        return Batches(self._population, self.metadata, bucket)
+        return Batches(self._counted, self.metadata, bucket)
 
     def balanced(self, by: str, p: int, k: int, *, camera: str | None = None) -> Batches:
         """Make batches of `p` different values of the column `by`, with `k` adjacent samples of each.
@@ -119,12 +136,19 @@ class Dataset:
         self._refuse_draws("balanced()")
         camera = None if camera is None else _name("camera", camera)
         balanced = Balanced(_name("by", by), whole_number("p", p), whole_number("k", k), camera)
-        return Batches(self._population, self.metadata, balanced)
+        return Batches(self._counted, self.metadata, balanced)
 
     def pack(self, member: str, length: int, size: int = 1, drop_last: bool = False) -> Batches:
         """Join the arrays of `member` end to end, and cut them into rows of `length`, `size` rows to a batch."""
         sizes = whole_number("length", length), whole_number("size", size)
-        return Batches(self._population, self.metadata, Pack(_name("member", member).lower(), *sizes, bool(drop_last)))
+        return Batches(self._counted, self.metadata, Pack(_name("member", member).lower(), *sizes, bool(drop_last)))
+
+    @functools.cached_property
+    def _counted(self) -> Population:
+        """The population, for what needs every shard's count. Where they are unknown, all shards are scanned."""
+        population = self._population
+        catalog = population.selection.catalog
+        return population if catalog.counted else replace(population, selection=settled(population.selection))
 
     def _with(self, **changes: Any) -> "Dataset":
         return Dataset(replace(self._population, **changes), self.metadata)
@@ -133,36 +157,29 @@ class Dataset:
         if self._population.draws:
             raise UsageError(f"{verb} cannot follow mix() or repeat().take()", "Apply it before them.")
 
-    def _samples(self, positions: Ints) -> Iterator[dict[str, Any]]:
-        sheet = self._population.selection.sheet(positions, Wanted(members=None))
-        members = list(map(sheet.member, sheet.members))
-        ends = np.cumsum(sum(member.sizes + 64 for member in members))
-        start = 0
-        while start < len(positions):
-            stop = int(np.searchsorted(ends, ends[start] + _READ_AT_ONCE))
-            rows = Rows(sheet, np.arange(start, stop))
-            contents = {member.names: rows.contents(member) for member in members}
-            for at, key in enumerate(rows.keys()):
-                url = rows.url(at)
-                sample = {name: bytes(data) for name, found in contents.items() if (data := found[at]) is not None}
-                yield {"__key__": key, "__url__": url, **sample, "__local_path__": url}
-            start = stop
+
+def _raw(rows: Rows) -> Iterator[dict[str, Any]]:
+    contents = {name: rows.contents(rows.sheet.member(name)) for name in rows.sheet.members}
+    for at, key in enumerate(rows.keys()):
+        url = rows.url(at)
+        sample = {name: bytes(data) for name, found in contents.items() if (data := found[at]) is not None}
+        yield {"__key__": key, "__url__": url, **sample, **({"__local_path__": url} if url[0] == "/" else {})}
 
 
 def open(
     source: Source,
     *,
-    cache: Location | None = None,
+    cache: Location | Literal[False] | None = None,
     cache_size: int | str | None = None,
     index: Location | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
-    """Open a folder, a prefix, one tar, a brace pattern, a glob, a `::` list or a list of those.
+    """Open a folder, a prefix, one tar, a brace pattern, a glob, a `::` list or a list of those, on disk or by URL.
 
-    Shards with no index are scanned once, into the folder `cache`, which also holds at most `cache_size` of unpacked
-    compressed shards. `index` is a folder that `shardline index --out` wrote. Local files take no `storage_options`.
+    The folder `cache` (False for none) holds at most `cache_size` of downloads, unpacked shards and the indexes of
+    shards that came without one. `index` is a folder that `shardline index --out` wrote.
     """
-    shards, metadata = find_shards(source, Cache.at(cache, cache_size), index)
+    shards, metadata = find_shards(source, Cache.at(cache, cache_size), index, storage_options)
     return Dataset(Population(Selection(Catalog(shards))), merge_metadata(metadata))
 
 
@@ -212,7 +229,7 @@ def mix(
 def _parts(datasets: Sequence[Dataset]) -> list[Population]:
     if not isinstance(datasets, Sequence) or not datasets or not all(isinstance(d, Dataset) for d in datasets):
         raise UsageError(f"the datasets are {datasets!r:.80}", "Give a list of results of sl.open(), before batch().")
-    return [dataset._population for dataset in datasets]
+    return [dataset._counted for dataset in datasets]
 
 
 def _joined(datasets: Sequence[Dataset], parts: list[Population], metadata: Mapping[str, Any] | None) -> Dataset:

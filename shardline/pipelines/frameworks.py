@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from shardline.codecs.arrays import to_array
-from shardline.codecs.codec import extra
 from shardline.errors import StageError, UsageError, explain
+from shardline.optional import extra
 from shardline.shards.native import Array
 
 NUMBERS = "biufc"

@@ -14,9 +14,9 @@ import cloudpickle
 from shardline.errors import EndlessError, ShardlineError, StateError, UsageError, one_of, whole_number
 from shardline.pipelines import state
 from shardline.pipelines.making import Made, mostly_bad
-from shardline.pipelines.plans.epoch import Epoch
 from shardline.pipelines.plans.packed import Pack
 from shardline.pipelines.plans.population import Population
+from shardline.pipelines.plans.stream import UNCOUNTED, UNKNOWN, Plan, plan_of
 from shardline.pipelines.plans.units import Batching
 from shardline.pipelines.ranks import SharedEpoch, Worker, dataloader_worker, find_rank, in_process_group
 from shardline.pipelines.recipe import Recipe
@@ -79,7 +79,9 @@ class Loader:
         """Return the steps of the running or the coming epoch, any before a resume included. All ranks agree."""
         if self._population.endless:
             raise EndlessError("an endless loader has no length", "Give its epochs one with repeat().take(n).")
-        return self._plan(self._current()).steps
+        if (steps := self._plan(self._current()).steps) == UNKNOWN:
+            raise EndlessError(*UNCOUNTED)
+        return steps
 
     @property
     def epoch(self) -> int:
@@ -134,7 +136,7 @@ class Loader:
         self.close()
 
     def __repr__(self) -> str:
-        return f"Loader({self._batching} of {len(self._population):,} samples, epoch {self.epoch})"
+        return f"Loader({self._batching} of {self._population}, epoch {self.epoch})"
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker has no process group to ask, and plain pickle refuses the lambdas in a recipe.
@@ -151,7 +153,7 @@ class Loader:
         self._runner = Runner(self._population.selection, pack, self._recipe, self._options)
         self._process = os.getpid()
         self._running = None
-        self._planned: tuple[tuple[Place, int], Epoch] | None = None
+        self._planned: tuple[tuple[Place, int], Plan] | None = None
         weakref.finalize(self, _close, self._runner, self._process)
         if "torch.utils.data" in sys.modules:
             sys.modules["torch.utils.data"].IterableDataset.register(Loader)
@@ -191,13 +193,13 @@ class Loader:
         if not dataloader_worker():
             self._shared.announce(epoch)
 
-    def _plan(self, place: Place) -> Epoch:
+    def _plan(self, place: Place) -> Plan:
         key = place, self._rank()[1]
         if self._planned is None or self._planned[0] != key:
             self._planned = None
             self._planned = (
                 key,
-                Epoch(self._population, self._batching, place.epoch, place.window, place.history, key[1]),
+                plan_of(self._population, self._batching, place.epoch, place.window, place.history, key[1]),
             )
         return self._planned[1]
 
@@ -212,7 +214,7 @@ class Loader:
             # Workers keep their turns across epochs, or one might never get a step.
             first = (plan.done + first - plan.steps) % stride
 
-    def _epoch(self, plan: Epoch, steps: range, inline: bool) -> Iterator[Any]:
+    def _epoch(self, plan: Plan, steps: range, inline: bool) -> Iterator[Any]:
         since, (rank, self._world), endless = perf_counter(), self._rank(), self._population.endless
         self._running = token = object()
         try:

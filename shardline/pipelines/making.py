@@ -17,7 +17,6 @@ from shardline.pipelines.plans.units import Spans
 from shardline.pipelines.recipe import Function
 from shardline.pipelines.stats import LOAD, PROCESS, TRANSFER, Clock
 from shardline.pipelines.tasks import Task, Tasks
-from shardline.shards import chance
 
 _STAND_INS = 100
 
@@ -95,8 +94,7 @@ class Maker:
 
     def _stand_in(self, failed: Building) -> tuple[Any, Building]:
         """Make a batch of one sound sample in place of one with none, so that this rank keeps in step."""
-        count = len(self._tasks.selection)
-        for position in chance.permuted(0, np.arange(min(count, _STAND_INS)), count):
+        for position in self._tasks.stand_ins(_STAND_INS):
             block = Block(Spans(np.array([position])), [0, 1], [0, 1], np.array([False]), np.zeros(1, np.int64))
             building = Building(self._shop, self._tasks(block)[0], failed.clock)
             batch = building.run()

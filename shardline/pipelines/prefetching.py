@@ -114,10 +114,9 @@ class Prefetcher(Generic[_Task, _Result]):
         raise StopIteration
 
 
-def one_ahead(lists: Iterator[list[_Task]], pool: ThreadPoolExecutor) -> Iterator[_Task]:
-    """Yield the items of each list while the pool makes the next one."""
-    items = next(lists, None)
-    while items is not None:
+def one_ahead(lists: Iterator[list[_Task]], pool: ThreadPoolExecutor) -> Iterator[list[_Task]]:
+    """Yield each list while the pool makes the next one."""
+    coming = pool.submit(next, lists, None)
+    while (items := coming.result()) is not None:
         coming = pool.submit(next, lists, None)
-        yield from items
-        items = coming.result()
+        yield items

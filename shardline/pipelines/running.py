@@ -1,6 +1,7 @@
 """One run over some steps of an epoch, with the threads that it needs and no longer."""
 
 import itertools
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -12,13 +13,15 @@ from shardline.pipelines.building import Spread, Workshop
 from shardline.pipelines.delivery import Delivery
 from shardline.pipelines.functions import Functions
 from shardline.pipelines.making import Made, Maker
-from shardline.pipelines.plans.epoch import Epoch
 from shardline.pipelines.plans.packed import Pack
 from shardline.pipelines.plans.selection import Selection
+from shardline.pipelines.plans.stream import Plan
 from shardline.pipelines.prefetching import Prefetcher, one_ahead
 from shardline.pipelines.recipe import Recipe
-from shardline.pipelines.tasks import Task, Tasks
+from shardline.pipelines.tasks import Task, Tasks, fetched
 from shardline.shards.catalog import Wanted
+from shardline.shards.hauling import Hauler
+from shardline.storage import network
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +45,10 @@ class Runner:
         self._buffers = self.delivery.buffers(spare=64)
         self._pool: ThreadPoolExecutor | None = None
         self._prefetcher: Prefetcher[Task, Made] | None = None
+        self._hauler: Hauler | None = None
+        self._stopped = threading.Event()
 
-    def run(self, plan: Epoch, rank: int, steps: range, inline: bool) -> Iterator[Made]:
+    def run(self, plan: Plan, rank: int, steps: range, inline: bool) -> Iterator[Made]:
         """Make the batches of `steps`. The caller ends the run with `stop`."""
         options = self._options
 
@@ -53,28 +58,35 @@ class Runner:
             return Maker(shop, self._tasks, self._pack, self.delivery, plan.has_fillers or options.skip)
 
         own = maker(None)
-        self._tasks.begin(plan.whole)
-        lists = map(self._tasks, plan.blocks(rank, steps))
+        self._tasks.begin(not plan.window.size)
+        self._hauler, self._stopped = self._tasks.hauler(), threading.Event()
+        planned = map(self._tasks.planned, plan.blocks(rank, steps))
         if inline or not options.workers:
-            yield from map(own, itertools.chain.from_iterable(lists))
+            yield from map(own, fetched(planned, self._hauler, plan.window))
             return
-        first = list(map(own, next(lists, []))) if self._functions.undecided else []
+        # One more thread plans, which may mean waiting for an index.
+        self._pool = network.pool("worker", options.workers + 1, self._stopped)
+        tasks = fetched(one_ahead(planned, self._pool), self._hauler, plan.window)
+        first = list(map(own, itertools.islice(tasks, 1))) if self._functions.undecided else []
         self._functions.start(options.workers)
-        self._pool = ThreadPoolExecutor(options.workers, "shardline-worker")
         threaded = maker(self._pool.map)
-        tasks = one_ahead(lists, self._pool)
         self._prefetcher = Prefetcher(tasks, threaded, threaded.cost, options.workers, options.depth, options.memory)
         yield from itertools.chain(first, self._prefetcher)
 
     def stop(self, finished: bool = False) -> None:
         """End the run's threads. After a run that `finished`, memory and processes stay for the next."""
-        prefetcher, pool, self._prefetcher, self._pool = self._prefetcher, self._pool, None, None
-        if prefetcher and pool:
-            prefetcher.stop()
+        pool, crews = self._pool, [crew for crew in (self._prefetcher, self._hauler) if crew]
+        self._prefetcher = self._hauler = self._pool = None
+        self._stopped.set()
+        for crew in crews:
+            crew.stop()
+        if pool:
             pool.shutdown(wait=False, cancel_futures=True)
             if not finished:
                 self._functions.close()
-            prefetcher.join()
+        for crew in crews:
+            crew.join()
+        if pool:
             pool.shutdown()
 
     def close(self) -> None:

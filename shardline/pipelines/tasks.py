@@ -1,16 +1,28 @@
-"""From a plan's blocks to tasks: batches whose index rows are at hand."""
+"""From a plan's blocks to tasks: batches whose index rows and bytes are at hand."""
 
+import bisect
+import collections
 import itertools
+from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from shardline.collators.buffers import Buffers
 from shardline.pipelines.plans.epoch import Block
+from shardline.pipelines.plans.order import Window
 from shardline.pipelines.plans.selection import Selection
+from shardline.pipelines.plans.window import MOST_FETCHED_ROWS
+from shardline.shards import chance
 from shardline.shards.catalog import Wanted
+from shardline.shards.hauling import GAP, Hauler
 from shardline.shards.native import Ints
 from shardline.shards.rows import Rows
 from shardline.shards.sheet import Sheet
+
+_FETCHED_AHEAD = 128 << 20
+_LEAST_SEEN_AHEAD = 256 << 20
+_HEADERS = 1024
 
 
 class Task(NamedTuple):
@@ -24,15 +36,17 @@ class Task(NamedTuple):
 
 
 class Tasks:
-    """Looks blocks up in the index. Under a true permutation every block would touch every shard's index, so a
+    """Looks blocks up in the index. Under a true permutation every block would touch every shard's index, so a local
     dataset that is shuffled `whole` has one sheet for all its blocks and epochs."""
 
     def __init__(self, selection: Selection, wanted: Wanted) -> None:
         self.selection, self._wanted = selection, wanted
         self._whole: Sheet | None = None
+        self._buffers = Buffers(spare=96)
 
     def begin(self, whole: bool) -> None:
         """Get ready for a run."""
+        whole = whole and self.selection.catalog.in_place
         if whole and self._whole:
             self._whole.open()
         else:
@@ -40,8 +54,37 @@ class Tasks:
 
     def release(self) -> None:
         self._whole = None
+        self._buffers.release()
+        self.selection.catalog.copies.drop()
+
+    def stand_ins(self, most: int) -> Ints:
+        """Return the positions of some samples from all over the dataset, as far as it has been counted."""
+        catalog, starts = self.selection.catalog, self.selection.starts
+        counts = self.selection.counts if catalog.counted else [max(s.found.samples, 0) for s in catalog.shards]
+        ends = np.cumsum(counts)
+        picks = chance.permuted(0, np.arange(min(ends[-1], most)), int(ends[-1]))
+        numbers = np.searchsorted(ends, picks, "right")
+        return starts[numbers] + picks - (ends - counts)[numbers]
+
+    def hauler(self) -> Hauler | None:
+        """Return what `fetched` needs, if the shards cannot be read in place."""
+        return None if self.selection.catalog.in_place else Hauler(self.selection.catalog, self._buffers)
 
     def __call__(self, block: Block) -> list[Task]:
+        """Return a block's tasks, ready to be built."""
+        return list(self.ready(iter([block]), Window(1, 1)))
+
+    def ready(self, blocks: Iterator[Block], window: Window) -> Generator[Task, None, None]:
+        """Yield the tasks of blocks, ready to be built, with threads that end when this generator does."""
+        hauler = self.hauler()
+        try:
+            yield from fetched(map(self.planned, blocks), hauler, window)
+        finally:
+            if hauler:
+                hauler.stop()
+                hauler.join()
+
+    def planned(self, block: Block) -> list[Task]:
         positions = block.spans.positions
         sheet = self._whole or self.selection.sheet(positions, self._wanted)
         at: Ints = positions if sheet is self._whole else np.arange(len(positions))
@@ -49,3 +92,45 @@ class Tasks:
         stored = np.add.reduceat(sizes, block.bounds[:-1]).tolist()
         parts = itertools.starmap(slice, itertools.pairwise(block.bounds))
         return [Task(Rows(sheet, at[part]), block, number, part, stored[number]) for number, part in enumerate(parts)]
+
+
+def fetched(planned: Iterator[list[Task]], hauler: Hauler | None, window: Window) -> Iterator[Task]:
+    """Yield tasks once their bytes have come.
+
+    Bytes are ordered for the next `_FETCHED_AHEAD`. The plan is looked at for a shuffle `window` beyond that, so that
+    a stretch of a shard is fetched in one piece though its samples are spread over many batches.
+    """
+    if hauler is None:
+        yield from itertools.chain.from_iterable(planned)
+        return
+    width = window.size or MOST_FETCHED_ROWS
+    waiting: collections.deque[Task] = collections.deque()
+    # Running totals before each step from `base` on.
+    weights, units, base = [0], [0], 0
+
+    def reaching(step: int, weight: int, count: float = np.inf) -> int:
+        """Return the first step that lies `weight` bytes or `count` units past `step`, or the end."""
+        goals = weights[step - base] + weight, units[step - base] + count
+        while weights[-1] < goals[0] and units[-1] < goals[1] and (tasks := next(planned, None)):
+            block, first = tasks[0].block, base + len(weights) - 1
+            hauler.expect(tasks[0].rows.sheet, np.repeat(first + np.arange(len(tasks)), np.diff(block.bounds)))
+            waiting.extend(tasks)
+            own = (task.stored + _HEADERS * len(task.rows) for task in tasks)
+            weights.extend(itertools.accumulate(own, initial=weights.pop()))
+            units.extend((units[-1] + np.array(block.unit_bounds[1:])).tolist())
+        return base + min(bisect.bisect_left(weights, goals[0]), len(weights) - 1)
+
+    due = 0
+    for step in itertools.count():
+        if weights[due - base] - weights[step - base] < _FETCHED_AHEAD // 2:
+            del weights[: step - base], units[: step - base]
+            base, before = step, due
+            due = reaching(step, _FETCHED_AHEAD if step else 1)
+            if due > before:
+                reaching(due, max(_LEAST_SEEN_AHEAD, width * GAP), width)
+                hauler.order(due, hurry=not step)
+        if not waiting:
+            return
+        task = waiting.popleft()
+        task.rows.memory = hauler.await_step(step)
+        yield task

@@ -5,21 +5,28 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from shardline.errors import ShardError
-from shardline.shards import index, manifest
+from shardline.shards import index
+from shardline.shards.copies import Copies, Copy
 from shardline.shards.native import Bytes, Ints
-from shardline.shards.shard import Shard, ShardFile
-from shardline.storage import files
+from shardline.shards.shard import OpenFile, Shard
+from shardline.storage import files, network
+from shardline.storage.address import NoRangesError, Stat
 
 INDEX_MEMORY = 384 << 20
+UNCOUNTED = -1
+"""An entry's `samples` where no index or sidecar file tells them."""
+SCANS_AT_ONCE = 4
 
+_T = TypeVar("_T")
+_ROOM_FOR_ANY_SHARD = 1 << 32
 _READ_WITH = ("offset", "bytes", "checksum", "shape", "dtype")
 
 
@@ -40,75 +47,129 @@ class Wanted:
 
 
 class Catalog:
-    """Shards by number. Loaded indexes stay within `INDEX_MEMORY`, and a file stays open while it is in use."""
+    """Shards by number. Loaded indexes stay within `INDEX_MEMORY`, and a file stays open while it is in use.
+
+    Unless all shards are `counted`, `counts` gives each room for any number of samples.
+    """
 
     def __init__(self, shards: Sequence[Shard]) -> None:
         self.shards = shards
         self.counts = np.array([shard.entry.samples for shard in shards], np.int64)
+        self.counted = bool((self.counts != UNCOUNTED).all())
+        if not self.counted:
+            self.counts[:] = _ROOM_FOR_ANY_SHARD
         self.starts = np.concatenate([[0], np.cumsum(self.counts)])
-        self._tables: OrderedDict[tuple[int, Wanted], tuple[pa.Table, int]] = OrderedDict()
+        self.in_place = all(shard.in_place for shard in shards)
+        self.seekable = self.in_place or all(shard.seekable for shard in shards)
+        self._loaded: OrderedDict[tuple[int, Wanted | None], tuple[Any, int]] = OrderedDict()
         self._held = 0
-        self._files: weakref.WeakValueDictionary[int, ShardFile] = weakref.WeakValueDictionary()
+        self._files: weakref.WeakValueDictionary[int, OpenFile] = weakref.WeakValueDictionary()
         self._signatures: dict[int, files.Signature] = {}
         self._checked: dict[str, Bytes] = {}
-        self._lock = threading.Lock()
+        self._begin_process()
         _CATALOGS.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Catalog, (self.shards,)
 
     def table(self, number: int, wanted: Wanted, keep: bool = True) -> pa.Table:
-        with self._lock:
-            if (number, wanted) in self._tables:
-                self._tables.move_to_end((number, wanted))
-                return self._tables[number, wanted][0]
-        shard = self.shards[number]
-        table = index.load(shard.index, shard.entry, shard.url, wanted.pick)
-        with self._lock:
-            if keep and (number, wanted) not in self._tables:
-                self._tables[number, wanted] = table, table.nbytes
-                self._held += table.nbytes
-                while self._held > INDEX_MEMORY and len(self._tables) > 1:
-                    self._held -= self._tables.popitem(last=False)[1][1]
+        if (table := self._recall((number, wanted))) is None:
+            shard, data = self.shards[number], self.index_file(number)
+            table = index.load(data, shard.found, shard.url, wanted.pick)
+            if keep:
+                self._remember((number, wanted), table, table.nbytes)
         return table
 
-    def file(self, number: int) -> ShardFile:
-        """Return the shard's file as it is now. One that has changed is checked afresh, members included."""
+    def index_file(self, number: int) -> bytes:
         shard = self.shards[number]
-        signature = files.signature(shard.url)
-        if self._signatures.get(number) != signature:
+        with self._turn(number):
+            if (data := self._recall((number, None))) is None:
+                data = shard.index_file(self.copies)
+                if not self.in_place or not shard.cache.size:
+                    self._remember((number, None), data, len(data))
+            return data
+
+    def each(self, function: Callable[[int], _T], numbers: Iterable[int]) -> Iterator[_T]:
+        """Yield `function(number)` for shards whose index it reads: several at once where that means waiting."""
+        numbers = list(numbers)
+        if self.in_place or sum((number, None) not in self._loaded for number in numbers) < 2:
+            return map(function, numbers)
+        return network.in_order(function, numbers, network.CONNECTIONS if self.seekable else SCANS_AT_ONCE)
+
+    def file(self, number: int, annex: bool = False) -> OpenFile:
+        """Return a local shard or its annex as it is now. A shard that has changed is checked afresh."""
+        shard = self.shards[number]
+        annex = annex and bool(shard.entry.annex)
+        path, slot = (shard.annex.path, ~number) if annex else (shard.address.path, number)
+        signature = files.signature(path)
+        if not annex and self._signatures.get(number) != signature:
             shard.check()
             if number in self._signatures:
                 for flags in list(self._checked.values()):
                     flags[self.starts[number] // 8 : self.starts[number + 1] // 8 + 1] = 0
             self._signatures[number] = signature
-        file = self._files.get(number)
-        if file is None or file.signature != signature or (file.descriptor < 0 and shard.entry.unpacked):
-            file = self._files[number] = ShardFile(shard.plain_path(), signature)
-        return file
-
-    def annex(self, number: int) -> ShardFile:
-        """Return the file of the shard's seek tables."""
-        path = manifest.annex_path(self.shards[number].index)
-        if not self.shards[number].entry.annex:
-            return self.file(number)
-        signature, file = files.signature(path), self._files.get(~number)
+        file = self._files.get(slot)
         if file is None or file.signature != signature:
-            file = self._files[~number] = ShardFile(path, signature)
+            file = self._files[slot] = OpenFile(path, signature)
         return file
-
-    def discard_copy(self, number: int) -> None:
-        """Forget the unpacked copy of a compressed shard, so that a damaged one is made again."""
-        file = self._files.pop(number, None)
-        if file is not None and file.path != self.shards[number].url:
-            with contextlib.suppress(OSError):
-                os.unlink(file.path)
 
     def checked(self, member: str) -> Bytes:
         """Return a bit for each sample: whether this member of it has passed its checksum."""
         if member not in self._checked:
             self._checked.setdefault(member, np.zeros(self.starts[-1] // 8 + 1, np.uint8))
         return self._checked[member]
+
+    def stat(self, number: int) -> Stat:
+        shard = self.shards[number]
+        if shard.address.store.local:
+            self.file(number)
+        with self._turn(number):
+            return shard.stat()
+
+    def read_into(self, number: int, annex: bool, start: int, out: memoryview) -> None:
+        """Fill `out` from a shard's plain tar or from its annex, wherever that lies. The caller checks the bytes."""
+        shard = self.shards[number]
+        place, stat = (shard.annex, Stat(shard.entry.annex, None)) if annex else (shard.address, self.stat(number))
+        if (annex or shard.found.unpacked is None) and not self.copies.get(place):
+            with contextlib.suppress(NoRangesError):
+                return network.read_into(place, stat, start, out)
+        with self._turn(number):
+            if not (copy := self.copies.get(place)):
+                copy = Copy()
+                with place.store.stream(place.path, stat) as raw, files.unpacked(raw, str(place)) as (stream, _):
+                    while copy.size <= (shard.found.unpacked or shard.found.bytes) and (piece := stream.read(1 << 20)):
+                        copy.write(piece)
+                self.copies.put(place, copy)
+        return copy.read_into(start, out)
+
+    def forget(self, number: int) -> None:
+        """Take a shard afresh the next time, since reading it has failed."""
+        self.shards[number].forget()
+        self.copies.drop(self.shards[number].address)
+
+    def _begin_process(self) -> None:
+        self.copies, self._lock = Copies(), threading.Lock()
+        self._turns: weakref.WeakValueDictionary[int, threading.Semaphore] = weakref.WeakValueDictionary()
+
+    def _turn(self, number: int) -> threading.Semaphore:
+        """Return a lock that keeps threads from asking for the same thing at once."""
+        with self._lock:
+            return self._turns.setdefault(number, threading.Semaphore())
+
+    def _recall(self, name: tuple[int, Wanted | None]) -> Any:
+        with self._lock:
+            if name not in self._loaded:
+                return None
+            self._loaded.move_to_end(name)
+            return self._loaded[name][0]
+
+    def _remember(self, name: tuple[int, Wanted | None], value: Any, size: int) -> None:
+        with self._lock:
+            if name not in self._loaded:
+                self._loaded[name] = value, size
+                self._held += size
+            while self._held > INDEX_MEMORY and len(self._loaded) > 1:
+                self._held -= self._loaded.popitem(last=False)[1][1]
 
 
 def join(tables: list[pa.Table]) -> pa.Table:
@@ -133,7 +194,7 @@ _CATALOGS: "weakref.WeakSet[Catalog]" = weakref.WeakSet()
 
 def _unlock_after_fork() -> None:
     for catalog in _CATALOGS:
-        catalog._lock = threading.Lock()
+        catalog._begin_process()
 
 
 os.register_at_fork(after_in_child=_unlock_after_fork)

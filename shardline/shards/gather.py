@@ -34,6 +34,9 @@ FILE, OFFSET, SIZE, CHECKSUM, FLAG, SKIP, RUN = range(7)
 # Two more columns, which `thinned` adds: of every PERIOD bytes of a run, only the first UNIT are kept.
 UNIT, PERIOD = 7, 8
 
+IN_MEMORY = np.empty(0, np.int32)
+"""In place of descriptors: each OFFSET is the address of a member that has passed its checksum."""
+
 # Small enough to stay in a core's own cache between the read, the hash and the copy.
 _PIECE = 128 * 1024
 _ALWAYS_CHECKED = 16 * 1024
@@ -41,6 +44,7 @@ _CHECKED_WHEN_READ_WHOLE = 1024 * 1024
 # A batch this large leaves the cache before it is used, so it is better written straight to memory.
 _STREAMED = 4 << 20
 _PATTERN = 4096
+_NO_FILE = -2
 _OPEN_FLAGS = os.O_RDONLY | os.O_CLOEXEC
 
 
@@ -73,8 +77,10 @@ def gather(
         if not (0 <= run <= room[i] and 0 <= read[SKIP] <= size - wanted and fits):
             return i, unchecked
         byte, bit = read[FLAG] >> 3, 1 << (read[FLAG] & 7)
-        known = checked[byte] & bit != 0
-        if wanted or not known:
+        known = not len(descriptors) or checked[byte] & bit != 0
+        if not len(descriptors):
+            _transfer(_NO_FILE, read, wanted, room[i], False, address_of(scratch), target, streaming)
+        elif wanted or not known:
             check = not known or size <= max(_ALWAYS_CHECKED, min(2 * wanted, _CHECKED_WHEN_READ_WHOLE))
             held = descriptors[read[FILE]]
             descriptor = held if held >= 0 else open_file(address_of(paths[read[FILE]]), _OPEN_FLAGS)
@@ -109,7 +115,8 @@ def _transfer(
     lanes, size = xxh64.begin(), 0
     row = column = 0
     while at < end:
-        size, got = min(_PIECE, end - at), 0
+        size = min(_PIECE, end - at)
+        piece, got = (read[OFFSET] + at, size) if descriptor == _NO_FILE else (scratch, 0)
         while got < size:
             count = pread(descriptor, scratch + got, size - got, read[OFFSET] + at + got)
             if count <= 0:
@@ -120,7 +127,7 @@ def _transfer(
         done, stop = max(at - skip, 0), min(at + size - skip, wanted)
         while done < stop:
             count = min(run - column, stop - done)
-            source, place, length = scratch + skip + done - at, column, count
+            source, place, length = piece + skip + done - at, column, count
             if len(read) > PERIOD:
                 place = _kept(column, read[UNIT], read[PERIOD])
                 length = _kept(column + count, read[UNIT], read[PERIOD]) - place

@@ -1,16 +1,15 @@
 """A shard's index: one Parquet file with a row for each sample."""
 
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
-import xxhash
 
-from shardline.errors import ShardError, SourceError
+from shardline.errors import ShardError
 from shardline.shards.lengths import Lengths
 from shardline.shards.manifest import REINDEX, Entry
-from shardline.storage import files
 
 KEY = "__key__"
 VERSION = b"1"
@@ -33,29 +32,33 @@ def encode(table: pa.Table) -> bytes:
     return sink.getvalue().to_pybytes()
 
 
-def load(path: str, entry: Entry, shard: str, pick: Callable[[list[str]], list[str]]) -> pa.Table:
+def load(data: bytes, entry: Entry, shard: str, pick: Callable[[list[str]], list[str]]) -> pa.Table:
     """Read the columns that `pick` chooses from the index that `entry` vouches for."""
-    try:
-        data = files.read(path)
-    except SourceError as cause:
-        remedy = "Copy the hidden folder .shardline along with the shards, or run `shardline index`."
-        raise ShardError(f"its index {path!r} {cause.cause}", remedy, shard) from cause
-    try:
-        if xxhash.xxh64_hexdigest(data) != entry.index:
-            raise ValueError("it does not match its checksum")
-        file = pq.ParquetFile(pa.BufferReader(data))
-        schema = file.schema_arrow
-        if (schema.metadata or {}).get(_VERSION_KEY) != VERSION:
-            raise ShardError(f"its index {path!r} has an unknown format version", "Upgrade shardline.", shard)
+    with _opened(data, shard) as file:
         if file.metadata.num_rows != entry.samples:
             raise ValueError(f"it has {file.metadata.num_rows} rows for {entry.samples} samples")
-        return file.read(pick(schema.names), use_threads=False).combine_chunks()
+        return file.read(pick(file.schema_arrow.names), use_threads=False).combine_chunks()
+
+
+def names(data: bytes, shard: str) -> list[str]:
+    with _opened(data, shard) as file:
+        return file.schema_arrow.names
+
+
+@contextlib.contextmanager
+def _opened(data: bytes, shard: str) -> Iterator[pq.ParquetFile]:
+    try:
+        file = pq.ParquetFile(pa.BufferReader(data))
+        if (file.schema_arrow.metadata or {}).get(_VERSION_KEY) != VERSION:
+            raise ShardError("its index has an unknown format version", "Upgrade shardline.", shard)
+        yield file
     except (ValueError, OSError, pa.ArrowException) as cause:
-        raise ShardError(f"its index {path!r} is damaged ({cause})", REINDEX, shard) from cause
+        raise ShardError(f"its index is damaged ({cause})", REINDEX, shard) from cause
 
 
-def members_of(columns: Iterable[str]) -> list[str]:
-    return [name.removesuffix(".offset") for name in columns if name.endswith(".offset") and "/" not in name]
+def members_of(columns: Iterable[str], annexes: bool = False) -> list[str]:
+    names = (name.removesuffix(".offset") for name in columns if name.endswith(".offset"))
+    return [name for name in names if annexes or not name.endswith(ANNEX)]
 
 
 def summarise(table: pa.Table) -> dict[str, msgspec.Raw]:

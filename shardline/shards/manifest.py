@@ -1,7 +1,6 @@
 """`shardline.json`: the list of a dataset's shards, and its metadata."""
 
 import codecs
-import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +9,12 @@ import xxhash
 
 from shardline.errors import ShardError, WriteError
 from shardline.shards.lengths import Lengths
-from shardline.storage import files
+from shardline.storage.address import Address, Stat
 
 NAME = "shardline.json"
 INDEX_FOLDER = ".shardline"
-UNFINISHED = os.path.join(INDEX_FOLDER, "unfinished.json")
-LOCK = os.path.join(INDEX_FOLDER, "lock")
+UNFINISHED = f"{INDEX_FOLDER}/unfinished.json"
+LOCK = f"{INDEX_FOLDER}/lock"
 VERSION = 1
 REINDEX = "Copy the dataset again, or run `shardline index --force` if the shards are as they should be."
 
@@ -30,9 +29,10 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     samples: int
     checksum: str
     """Of the tar, after any decompression."""
-    edges: str
+    edges: str = ""
     """Of the file's first and last 16 KiB: a quick test that this is the file that was indexed."""
-    index: str
+    index: str = ""
+    index_bytes: int = 0
     annex: int = 0
     """The size of the file of seek tables."""
     unpacked: int | None = None
@@ -72,9 +72,9 @@ class Manifest:
         return msgspec.json.encode(stored) + b"\n"
 
     @classmethod
-    def load(cls, path: str) -> "Manifest":
+    def decode(cls, data: bytes, path: Address) -> "Manifest":
         try:
-            stored = msgspec.json.decode(files.read(path).removeprefix(codecs.BOM_UTF8), type=_Stored)
+            stored = msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8), type=_Stored)
             if stored.version > VERSION:
                 raise ShardError(f"the manifest {path!r} has format version {stored.version}", "Upgrade shardline.")
             if stored.version != VERSION or stored.checksum != stored.digest():
@@ -90,12 +90,14 @@ class Manifest:
             raise ShardError(f"the manifest {path!r} is damaged or was edited ({cause})", REINDEX) from cause
 
     @classmethod
-    def find(cls, folder: str) -> "Manifest | None":
+    def find(cls, folder: Address) -> "Manifest | None":
         """Load the folder's manifest if it has one, and refuse a folder that a writer has not finished."""
-        if os.path.exists(os.path.join(folder, UNFINISHED)):
-            raise ShardError(f"the dataset in {folder!r} is unfinished", "Wait for its writer, or run it again.")
-        path = os.path.join(folder, NAME)
-        return cls.load(path) if os.path.exists(path) else None
+        for _ in range(2):  # A writer may finish between the two looks.
+            if (data := (folder / NAME).find()) is not None:
+                return cls.decode(data, folder / NAME)
+            if (folder / UNFINISHED).find() is not None:
+                raise ShardError(f"the dataset in {folder!r} is unfinished", "Wait for its writer, or run it again.")
+        return None
 
 
 def encode_metadata(metadata: dict[str, Any]) -> bytes:
@@ -105,16 +107,32 @@ def encode_metadata(metadata: dict[str, Any]) -> bytes:
         raise WriteError(f"the metadata is not JSON ({cause})", "Use a dict of plain values with text keys.") from cause
 
 
-def index_path(folder: str, name: str) -> str:
-    return f"{folder}/{INDEX_FOLDER}/{name}.parquet"
+def index_of(home: Address, name: str) -> Address:
+    return home / f"{INDEX_FOLDER}/{name}.parquet"
 
 
-def annex_path(index: str) -> str:
-    return index.removesuffix(".parquet") + ".seek"
+def annex_of(home: Address, name: str) -> Address:
+    return home / f"{INDEX_FOLDER}/{name}.seek"
 
 
-def edges_of(path: str) -> str:
-    with files.reading(path), open(path, "rb", buffering=0) as file:
-        head = file.read(_EDGE)
-        file.seek(max(os.fstat(file.fileno()).st_size - _EDGE, 0))
-        return xxhash.xxh64_hexdigest(head + file.read(_EDGE))
+class Edges:
+    """The size, the first bytes and the last bytes of all that is written to it."""
+
+    def __init__(self) -> None:
+        self.size, self._head, self._tail = 0, b"", b""
+
+    def write(self, data: bytes | memoryview) -> None:
+        self.size += len(data)
+        self._head += data[: _EDGE - len(self._head)]
+        self._tail = (self._tail + data[-_EDGE:])[-_EDGE:]
+
+    def digest(self) -> str:
+        return xxhash.xxh64_hexdigest(self._head + self._tail)
+
+
+def edges_of(place: Address, stat: Stat) -> str:
+    size = stat.size or 0
+    both = memoryview(bytearray(2 * (count := min(size, _EDGE))))
+    for start, part in ((0, both[:count]), (size - count, both[count:])) if count else ():
+        place.store.read_into(place.path, stat, start, part)
+    return xxhash.xxh64_hexdigest(both)

@@ -7,7 +7,18 @@ import numpy as np
 from shardline.errors import ShardError
 from shardline.shards import index
 from shardline.shards.catalog import Wanted
-from shardline.shards.gather import FILE, FLAG, RUN, SIZE, all_checked, gather, join_keys, whole_reads
+from shardline.shards.gather import (
+    FILE,
+    FLAG,
+    IN_MEMORY,
+    OFFSET,
+    RUN,
+    SIZE,
+    all_checked,
+    gather,
+    join_keys,
+    whole_reads,
+)
 from shardline.shards.manifest import REINDEX
 from shardline.shards.native import Bytes, Ints
 from shardline.shards.sheet import Member, Sheet
@@ -16,12 +27,15 @@ Origin = tuple[str, str, str | None]
 """A shard, a key and a member, in the order that errors take them."""
 
 NOTHING = np.empty(0, np.uint8)
+_NO_PATHS = np.empty((0, 0), np.uint8)
 
 
 class Rows:
     """The rows `at` of a sheet. Methods count them from 0."""
 
-    __slots__ = ("at", "sheet")
+    __slots__ = ("at", "memory", "sheet")
+    memory: object
+    """Keeps alive what a hauler fetched for them."""
 
     def __init__(self, sheet: Sheet, at: Ints) -> None:
         self.sheet, self.at = sheet, at
@@ -51,25 +65,29 @@ class Rows:
     def reads(self, member: Member) -> Ints:
         """Return, in the form that `gather` takes, a read of the whole member for each sample."""
         reads = whole_reads(self.at, self.sheet.slots, member.offsets, member.sizes, member.checksums, self.sheet.flags)
-        if member.in_annex:
+        if self.sheet.addresses.size:
+            reads[:, OFFSET] = self.sheet.addresses[member.planes(self.at), self.at]
+        elif member.in_annex:
             reads[:, FILE] += len(self.sheet.shards)
         return reads
 
     def read(self, member: Member, reads: Ints, runs: int, room: Ints, out: Bytes, fill: Bytes = NOTHING) -> None:
         """Carry out reads as `gather` does. A shard that has changed since it was opened is read again."""
         sheet, catalog = self.sheet, self.sheet.catalog
+        if not catalog.in_place:
+            failed, _ = gather(IN_MEMORY, _NO_PATHS, NOTHING, reads, runs, room, fill, out)
+            if failed >= 0:
+                raise ShardError("the index does not fit the member", REINDEX, *self._origin_of(reads[failed], member))
+            return
         checked = catalog.checked(member.names)
-        for last_try in (False, True):
+        for _ in range(2):
             held, descriptors, paths = sheet.files
             failed, unchecked = gather(descriptors, paths, checked, reads, runs, room, fill, out)
             if failed < 0:
                 slots = set(reads[:, FILE].tolist()) if unchecked and not member.in_annex else ()
                 if all(catalog.file(sheet.shards[slot]).signature == held[slot].signature for slot in slots):
                     return
-            row = int(np.flatnonzero(sheet.flags[self.at] == reads[failed, FLAG])[0])
-            origin = self.origin(row, member.name(self.at[row]))
-            if failed >= 0 and not last_try:
-                catalog.discard_copy(self._shard(row))
+            origin = self._origin_of(reads[failed], member)
             try:
                 sheet.open()
             except ShardError as error:
@@ -81,7 +99,9 @@ class Rows:
 
     def check(self, member: Member) -> None:
         """Check a member of these samples, unless this process has done so before."""
-        if not all_checked(self.sheet.catalog.checked(member.names), self.sheet.flags, self.at):
+        if self.sheet.catalog.in_place and not all_checked(
+            self.sheet.catalog.checked(member.names), self.sheet.flags, self.at
+        ):
             reads = self.reads(member)
             reads[:, RUN] = 0
             self.read(member, reads, 0, np.zeros(len(reads), np.int64), NOTHING)
@@ -97,6 +117,10 @@ class Rows:
         view = out.data
         views = (view[a:b] for a, b in itertools.pairwise(cuts))
         return [next(views) if has else None for has in present.tolist()]
+
+    def _origin_of(self, read: Ints, member: Member) -> Origin:
+        row = int(np.flatnonzero(self.sheet.flags[self.at] == read[FLAG])[0])
+        return self.origin(row, member.name(self.at[row]))
 
     def _shard(self, row: int) -> int:
         return self.sheet.shards[self.sheet.slots[self.at[row]]]

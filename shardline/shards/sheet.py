@@ -32,19 +32,23 @@ class Sheet:
         """Each sample's shard, as a position in `shards`."""
         self.shards: list[int] = []
         wanted = dataclasses.replace(wanted, columns=wanted.columns | {index.KEY})
-        tables, orders = [], []
-        for number, at in groups(numbers):
+        tables, orders = [], dict(groups(numbers))
+        for (number, at), table in zip(
+            orders.items(), catalog.each(lambda number: catalog.table(number, wanted, keep), orders), strict=True
+        ):
             self.slots[at] = len(self.shards)
             self.shards.append(number)
-            table, own = catalog.table(number, wanted, keep), ordinals[at]
+            own = ordinals[at]
             tables.append(table if len(own) == len(table) and (np.diff(own) > 0).all() else table.take(own))
-            orders.append(at)
         self.table = join(tables).combine_chunks()
         if (np.diff(numbers) < 0).any():
             places = np.empty(len(numbers), np.int64)
-            places[np.concatenate(orders)] = np.arange(len(numbers))
+            places[np.concatenate(list(orders.values()))] = np.arange(len(numbers))
             self.table = self.table.take(places)
         self.members = index.members_of(self.table.column_names)
+        self.stored = index.members_of(self.table.column_names, annexes=True)
+        self.addresses = np.zeros((len(self.stored), 0 if catalog.in_place else len(numbers)), np.int64)
+        """Where in memory each of `stored` lies for each row, once a hauler has it there."""
         keys = self.table[index.KEY].chunk(0)
         self.key_cuts = np.frombuffer(keys.buffers()[1], np.int32)[keys.offset :]
         self.key_text = np.frombuffer(keys.buffers()[2], np.uint8)
@@ -59,9 +63,10 @@ class Sheet:
 
     def open(self) -> None:
         """Take the shards' files as they are now."""
-        held = [self.catalog.file(number) for number in self.shards]
-        if any(name.endswith(index.ANNEX + ".offset") for name in self.table.column_names):
-            held += map(self.catalog.annex, self.shards)
+        if not self.catalog.in_place:
+            return
+        annexes = (False, True) if len(self.stored) > len(self.members) else (False,)
+        held = [self.catalog.file(number, annex) for annex in annexes for number in self.shards]
         paths = np.array([os.fsencode(file.path) + b"\0" for file in held]).view(np.uint8).reshape(len(held), -1)
         self.files = held, np.array([file.descriptor for file in held], np.int32), paths
 
@@ -71,7 +76,7 @@ class Member:
 
     def __init__(self, table: pa.Table, names: str) -> None:
         self.names, self.in_annex, self._table = names, False, table
-        stored = index.members_of(table.column_names)
+        self._stored = stored = index.members_of(table.column_names, annexes=True)
         self.alternatives = [names] if names in stored else [name for name in names.split(";") if name in stored]
         self._choice = np.full(len(table), -1, np.int16)
         for at, name in reversed(list(enumerate(self.alternatives))):
@@ -93,6 +98,10 @@ class Member:
 
     def name(self, row: int) -> str:
         return self.alternatives[self._choice[row]] if self.present[row] else self.names
+
+    def planes(self, at: Ints) -> Array:
+        """Return, for some rows, which of the sheet's `stored` this member is."""
+        return self._planes[self._choice[at]]
 
     def column(self, suffix: str) -> pa.Array | None:
         """Return the index column `<member><suffix>`, or None if no sample has it."""
@@ -116,6 +125,8 @@ class Member:
         self.complete = bool(self.present.all())
         self.offsets, self.sizes, self.checksums = map(self._numbers, (".offset", ".bytes", ".checksum"))
         self._derived: dict[Any, Any] = {}
+        planes = [self._stored.index(name) if name in self._stored else 0 for name in self.alternatives]
+        self._planes = np.array([*planes, 0], np.int16)
 
     def _numbers(self, suffix: str) -> Ints:
         column = self.column(suffix)

@@ -1,1 +1,1 @@
-"""Where bytes live: source patterns, files, compression and the cache."""
+"""Where bytes live: source patterns, files, buckets, web servers, commands and the cache."""

@@ -1,62 +1,155 @@
-"""The user's cache folder, shared by all processes of a machine."""
+"""The disk cache, shared by all processes of a machine and bounded in bytes.
+
+It is only ever a shortcut: whatever it lacks, loses or cannot store is fetched again, and callers check what it
+returns against checksums. So anyone may remove any of its files at any time, and nothing is synced.
+"""
 
 import contextlib
+import fcntl
 import os
-from collections.abc import Callable
+import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass
-from time import time_ns
-from typing import BinaryIO
+from typing import Literal
 
 import platformdirs
 import xxhash
 
 from shardline.storage import files
-from shardline.storage.sources import Location, local_path
+from shardline.storage.urls import Location, local_path
 
 DEFAULT_SIZE = "50GB"
+
+# Parts of a large file lie at their own places in sparse segments. A hole reads as zeros, which fail their checksum.
+_SEGMENT = 32 << 20
+_BLOCK = 4096
+_KEPT_FREE = 0.02
+_LOCKS = 256
 
 
 @dataclass(frozen=True, slots=True)
 class Cache:
-    """Holds the indexes of shards that came without one, and at most `size` bytes of unpacked shards."""
+    """An identity is any plain value that names some content. With a `size` of 0, nothing is stored."""
 
     folder: str
     size: int
 
     @classmethod
-    def at(cls, folder: Location | None = None, size: int | str | None = None) -> "Cache":
+    def at(cls, folder: Location | Literal[False] | None = None, size: int | str | None = None) -> "Cache":
+        size = os.environ.get("SHARDLINE_CACHE_SIZE", DEFAULT_SIZE) if size is None else size
+        if folder is False or str(size).strip() == "0":
+            return cls("", 0)
         folder = folder or os.environ.get("SHARDLINE_CACHE") or platformdirs.user_cache_dir("shardline")
-        size = DEFAULT_SIZE if size is None else size
         return cls(os.path.abspath(local_path(folder)), files.byte_count("cache_size", size))
 
-    def path(self, kind: str, *identity: object) -> str:
-        return os.path.join(self.folder, kind, xxhash.xxh3_128_hexdigest(ascii(identity).encode()))
+    def get(self, identity: object) -> bytes | None:
+        with contextlib.suppress(OSError), open(self._path(identity), "rb") as file:
+            _touch(file.fileno())
+            return file.read()
+        return None
 
-    def data(self, identity: object, size: int, fill: Callable[[BinaryIO], None]) -> str:
-        """Return the path of a cached file of `size` bytes, which `fill` writes if it is not there."""
-        path = self.path("data", identity)
-        with contextlib.suppress(FileNotFoundError):
-            status = os.stat(path)
-            if status.st_size == size:
-                # The access time orders eviction. The modification time stays, since readers watch it.
-                with contextlib.suppress(PermissionError):
-                    os.utime(path, ns=(time_ns(), status.st_mtime_ns))
-                return path
-        with files.lock(os.path.join(self.folder, "data.lock")):
-            if not os.path.exists(path) or os.path.getsize(path) != size:
-                self._make_room(os.path.dirname(path), size)
-                with files.replacing(path) as file:
-                    fill(file)
-        return path
+    def put(self, identity: object, data: bytes) -> None:
+        partial = self._path(uuid.uuid4())
+        with contextlib.suppress(OSError), self._room(len(data)):
+            with open(partial, "wb") as file:
+                file.write(data)
+            os.replace(partial, self._path(identity))
 
-    def _make_room(self, folder: str, needed: int) -> None:
-        with files.writing(folder):
-            os.makedirs(folder, exist_ok=True)
-            # Under the lock nobody else is writing, so a partial file is the remains of a killed process.
-            held = sorted((not e.name.endswith(".part"), e.stat().st_atime_ns, e.path) for e in os.scandir(folder))
-            used = sum(os.path.getsize(path) for *_, path in held)
-            for whole, _, path in held:
-                if whole and used + needed <= self.size:
-                    break
-                used -= os.path.getsize(path)
+    def load(self, identity: object, start: int, out: memoryview) -> bool:
+        """Fill `out` with what is held of a large file from byte `start` on, and tell whether that may be anything."""
+        found = False
+        for path, at, part in self._segments(identity, start, len(out)):
+            with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+                found |= bool(files.read_into(file.fileno(), at, out[part]))
+                _touch(file.fileno())
+        return found
+
+    def store(self, identity: object, start: int, data: memoryview) -> None:
+        """Keep a part of a large file."""
+        for path, at, part in self._segments(identity, start, len(data)):
+            with contextlib.suppress(OSError), self._room(part.stop - part.start):
+                descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+                try:
+                    os.pwrite(descriptor, data[part], at)
+                finally:
+                    os.close(descriptor)
+
+    @contextlib.contextmanager
+    def turn(self, identity: object) -> Iterator[None]:
+        """Wait for other processes that are making the same thing."""
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):
+                stripe = xxhash.xxh64_intdigest(ascii(identity).encode()) % _LOCKS
+                stack.enter_context(self._locked(str(stripe), fcntl.LOCK_EX))
+            yield
+
+    def _path(self, identity: object) -> str:
+        if not self.size:
+            raise FileNotFoundError
+        return f"{self.folder}/data/{xxhash.xxh3_128_hexdigest(ascii(identity).encode())}"
+
+    def _segments(self, identity: object, start: int, size: int) -> Iterator[tuple[str, int, slice]]:
+        """Yield the file of each segment that a range lies in, where in it, and which part of the range."""
+        for number in range(start // _SEGMENT, -(-(start + size) // _SEGMENT)) if self.size else ():
+            first, stop = max(number * _SEGMENT, start), min((number + 1) * _SEGMENT, start + size)
+            yield self._path((identity, number)), first % _SEGMENT, slice(first - start, stop - start)
+
+    @contextlib.contextmanager
+    def _locked(self, name: str, how: int) -> Iterator[int]:
+        if not self.size:
+            raise FileNotFoundError
+        for folder in ("locks", "data"):
+            os.makedirs(f"{self.folder}/{folder}", exist_ok=True)
+        descriptor = os.open(f"{self.folder}/locks/{name}", os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            fcntl.flock(descriptor, how)
+            yield descriptor
+        finally:
+            # A child that was forked meanwhile has the descriptor too, so closing it would not be enough.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+            os.close(descriptor)
+
+    @contextlib.contextmanager
+    def _room(self, size: int) -> Iterator[None]:
+        """Make room for a write. A ledger counts what was promised, and the folder is measured when that is too much.
+
+        Writers share the gate, so whoever holds it alone sees all their bytes.
+        """
+        size += 4 * _BLOCK
+        if size > self.size:
+            raise OSError("too large for the cache")
+        with contextlib.ExitStack() as stack:
+            with self._locked("ledger", fcntl.LOCK_EX) as ledger:
+                used = int.from_bytes(os.pread(ledger, 8, 0) or b"\xff" * 8, "little")
+                disk = os.fstatvfs(ledger)
+                # The last of a disk is left to checkpoints and logs.
+                spare = (disk.f_bavail - int(disk.f_blocks * _KEPT_FREE)) * disk.f_frsize
+                if used + size > self.size or size > spare:
+                    with self._locked("gate", fcntl.LOCK_EX):
+                        used = self._evict(size, spare)
+                os.pwrite(ledger, (used + size).to_bytes(8, "little"), 0)
+                stack.enter_context(self._locked("gate", fcntl.LOCK_SH))
+            yield
+
+    def _evict(self, needed: int, spare: int) -> int:
+        """Remove the files used longest ago, and a tenth more so that this is seldom done. Return what is left."""
+        held = []
+        for entry in os.scandir(f"{self.folder}/data"):
+            with contextlib.suppress(FileNotFoundError):
+                held.append((entry.stat().st_mtime_ns, entry.path, entry.stat().st_blocks * 512))
+        used = sum(size for *_, size in held)
+        room = min(self.size, used + spare)
+        if needed > room:
+            raise OSError("the disk is full")
+        for _, path, size in sorted(held) if used + needed > room else ():
+            if used + needed <= 0.9 * room:
+                break
+            with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
+            used -= size
+        return used
+
+
+def _touch(descriptor: int) -> None:
+    with contextlib.suppress(OSError):  # Another user's file can be read but not marked.
+        os.utime(descriptor)

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 from isal import igzip, isal_zlib
 
 from shardline.errors import ShardError, SourceError, UsageError, WriteError
+from shardline.storage.address import MissingError
 
 Signature = tuple[int, int, int]
 
@@ -33,7 +34,8 @@ def reading(path: str) -> Iterator[None]:
     except (OSError, EOFError, lzma.LZMAError, _ZLIB_ERROR) as cause:
         if isinstance(cause, OSError) and cause.errno:
             remedy = "Check that it is there and that you may read it."
-            raise SourceError(f"cannot be read ({cause.strerror})", remedy, path) from cause
+            kind = MissingError if isinstance(cause, FileNotFoundError | NotADirectoryError) else SourceError
+            raise kind(f"cannot be read ({cause.strerror})", remedy, path) from cause
         raise ShardError(f"the compressed data is cut or corrupt ({cause})", "Copy it again.", path) from cause
 
 
@@ -101,13 +103,21 @@ def lock(path: str, taken: Exception | None = None) -> BinaryIO:
 
 
 @contextlib.contextmanager
-def unpacked(path: str) -> Iterator[tuple[io.BufferedIOBase, bool]]:
-    """Open a file and tell whether it is compressed. Content decides, since real shards are often misnamed."""
-    with reading(path), open(path, "rb") as file:
-        head = file.peek(10)
+def unpacked(stream: Any, name: str) -> Iterator[tuple[io.BufferedIOBase, bool]]:
+    """Undo a buffered stream's compression, and tell if it has any. Content decides, as shards are often misnamed."""
+    with reading(name):
+        head = stream.peek(10)
         opener = next((opener for magic, opener in _OPENERS.items() if re.match(magic, head)), None)
-        with opener(file) if opener else file as stream:
-            yield stream, opener is not None
+        with opener(stream) if opener else stream as plain:
+            yield plain, opener is not None
+
+
+def read_into(descriptor: int, start: int, out: memoryview) -> int:
+    """Fill `out` as far as the file reaches, and return how far that is."""
+    done = 0
+    while done < len(out) and (count := os.preadv(descriptor, [out[done:]], start + done)):
+        done += count
+    return done
 
 
 def byte_count(name: str, size: int | str) -> int:

@@ -1,62 +1,93 @@
-"""From what users type as a source to the paths that it names."""
+"""From what users type as a source to the places that it names."""
 
+import contextlib
 import glob
 import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
-from urllib.parse import unquote
+from collections.abc import Iterator, Mapping, Sequence
 
 from braceexpand import braceexpand
 
 from shardline.errors import SourceError, UsageError
+from shardline.storage.address import Address, DeniedError
+from shardline.storage.local import LOCAL
+from shardline.storage.urls import Location, StorageOptions, is_remote, local_path, locate
 
-Location = str | os.PathLike[str]
+__all__ = ["Location", "Source", "StorageOptions", "local_path"]
+
 Source = Location | Sequence[Location]
 
 TAR_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 MOST_SHARDS = 10_000_000
 
+_GLOB = {"**/": "(?:[^/.][^/]*/)*", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
-def expand(source: Source) -> list[str]:
-    """Return the absolute paths of the files and folders that `source` names, in its order. All of them exist."""
+
+def expand(source: Source, options: StorageOptions = None) -> list[Address]:
+    """Return the files and folders that `source` names, in its order. The local ones exist."""
     parts = [source] if isinstance(source, str | os.PathLike) else source
     if not isinstance(parts, Sequence) or not parts or not all(isinstance(p, str | os.PathLike) for p in parts):
-        raise UsageError(f"the source is {source!r}", "Give a folder, a tar file, a pattern or a list of those.")
-    paths = list(itertools.islice((path for part in parts for path in _expand(os.fspath(part))), MOST_SHARDS + 1))
-    if len(paths) > MOST_SHARDS:
+        raise UsageError(
+            f"the source is {type(source).__name__}", "Give a folder, a tar, a pattern or a list of those."
+        )
+    found = itertools.chain.from_iterable(_expand(os.fspath(part), options) for part in parts)
+    places = list(itertools.islice(found, MOST_SHARDS + 1))
+    if len(places) > MOST_SHARDS:
         raise SourceError(f"the source names more than {MOST_SHARDS:,} shards", "Check the pattern.")
-    return paths
+    return places
 
 
-def tars_in(folder: str) -> list[str]:
-    """Return the names of the tar files directly in `folder`, with numbers in numeric order."""
-    return sorted(filter(is_tar, os.listdir(folder)), key=natural)
+def may_be_folder(place: Address) -> bool:
+    return os.path.isdir(place.path) if place.store.local else not is_tar(place.name)
 
 
-def local_path(location: Location) -> str:
-    """Return the path that a plain path or a `file://` URL means."""
-    text = os.fspath(location)
-    if text.startswith("file://"):
-        return unquote(text.removeprefix("file://").removeprefix("localhost"))
-    if scheme := re.match(r"pipe:|[a-zA-Z][a-zA-Z0-9+]*://", text):
-        raise SourceError(f"{scheme[0]} locations are not supported", "Use a local path or a mounted folder.")
-    if not text:
-        raise UsageError("the path is empty", "Give a path, or '.' for the current folder.")
-    return os.path.expanduser(text)
+def shards_at(place: Address) -> list[Address]:
+    """Return the tars in a folder. A remote place may also turn out to be a prefix, or a shard with another name."""
+    remedy = "Name shards in subfolders with a pattern such as '**/*.tar', or make some with `shardline pack`."
+    try:
+        if found := tars_among(place.files()):
+            return found
+        beside = {} if place.store.local or place.path == "/" else place.parent.files()
+    except DeniedError as denial:
+        with contextlib.suppress(SourceError):
+            return [place] if not place.store.local and place.stat() and place.path != "/" else []
+        raise denial
+    if place.name in beside:
+        return [beside[place.name]]
+    if found := tars_among({name: file for name, file in beside.items() if name.startswith(place.name)}):
+        return found
+    raise SourceError(f"the folder {place!r} holds no tar shards", remedy)
 
 
-def _expand(text: str) -> Iterator[str]:
+def tars_among(files: Mapping[str, Address]) -> list[Address]:
+    """Return the tar files, with numbers in numeric order."""
+    return [files[name] for name in sorted(files, key=natural) if is_tar(name.rpartition("/")[2])]
+
+
+def is_tar(name: str) -> bool:
+    return name.lower().endswith(TAR_SUFFIXES) and not name.startswith(".")
+
+
+def natural(name: str) -> tuple[list[str | int], str]:
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", name))], name
+
+
+def _expand(text: str, options: StorageOptions) -> Iterator[Address]:
     if os.path.exists(text):
-        yield os.path.abspath(text)
+        yield Address(LOCAL, os.path.abspath(text))
         return
-    for part in re.sub(r"\$\{(\w+)\}", _variable, text).split("::"):
-        pattern = local_path(part.strip())
+    # Two colons inside brackets belong to an IPv6 address.
+    for part in re.split(r"::(?![0-9a-fA-F:]*\])", re.sub(r"\$\{(\w+)\}", _variable, text)):
+        remote = is_remote(part := part.strip())
+        pattern = part if remote else local_path(part)
         try:
-            for path in [pattern] if os.path.exists(pattern) else braceexpand(pattern):
-                yield from map(os.path.abspath, _matches(path))
-        except ValueError as cause:
-            raise SourceError(f"the braces in {pattern!r} do not pair up", "Write {000..123} or {a,b}.") from cause
+            names = [pattern] if os.path.exists(pattern) else braceexpand(pattern, escape=not remote)
+        except ValueError:
+            where = "the URL" if remote else repr(pattern)
+            raise SourceError(f"the braces in {where} do not pair up", "Write {000..123} or {a,b}.") from None
+        for name in names:
+            yield from _listed(name, options) if remote else map(locate, map(os.path.abspath, _matches(name)))
 
 
 def _variable(match: re.Match[str]) -> str:
@@ -75,18 +106,34 @@ def _matches(path: str) -> list[str]:
         # `data/*` also matches the manifest and other tools' sidecar files.
         found = [p for p in found if is_tar(os.path.basename(p))] or found
         if not found:
-            raise SourceError(f"the pattern {path!r} matches nothing", "Check the folder and the file names.")
+            raise _no_match(path)
         return sorted(found, key=natural)
     folder, prefix = os.path.split(path)
-    names = [name for name in tars_in(folder or ".") if name.startswith(prefix)] if os.path.isdir(folder or ".") else []
-    if not names or is_tar(prefix):
+    tars = [tar.path for tar in tars_among(locate(folder or ".").files()) if tar.name.startswith(prefix)]
+    if not tars or is_tar(prefix):
         raise SourceError(f"{path!r} does not exist", "Check the path, and the range if it comes from a pattern.")
-    return [os.path.join(folder, name) for name in names]
+    return tars
 
 
-def is_tar(name: str) -> bool:
-    return name.lower().endswith(TAR_SUFFIXES) and not name.startswith(".")
+def _listed(url: str, options: StorageOptions) -> list[Address]:
+    place = locate(url, options)
+    if url.startswith("pipe:") or not (magic := re.search(r"[*?\[]", place.path)):
+        return [place]
+    cut = place.path.rindex("/", 0, magic.start())
+    folder, pattern = Address(place.store, place.path[:cut] or "/"), place.path[cut + 1 :]
+    expression = re.compile(re.sub(r"\*\*/?|\[[^\]/]+\]|.", _translate, pattern))
+    files = folder.files(deep="/" in pattern or "**" in pattern)
+    visible = (name for name in files if expression.fullmatch(name) and "/." not in f"/{name}")
+    if not (found := tars_among({name: files[name] for name in visible})):
+        raise _no_match(str(place))
+    return found
 
 
-def natural(name: str) -> tuple[list[str | int], str]:
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", name))], name
+def _translate(match: re.Match[str]) -> str:
+    if len(match[0]) > 2 and match[0][0] == "[":
+        return re.sub(r"^\[!", "[^", match[0].replace("\\", "\\\\"))
+    return _GLOB.get(match[0]) or re.escape(match[0])
+
+
+def _no_match(pattern: str) -> SourceError:
+    return SourceError(f"the pattern {pattern!r} matches nothing", "Check the folder and the file names.")

@@ -45,7 +45,7 @@ class Block(NamedTuple):
 def blocks(path: str) -> Iterator[Block]:
     """Yield what `lines` does, about a megabyte at a time. The file may be compressed."""
     first = 1
-    with files.unpacked(path) as (stream, _):
+    with files.reading(path), open(path, "rb") as raw, files.unpacked(raw, path) as (stream, _):
         file = io.TextIOWrapper(cast(BinaryIO, stream), "utf-8-sig", "surrogateescape")
         while text := file.read(_BLOCK):
             rest = file.readline(LONGEST_LINE)

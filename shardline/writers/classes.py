@@ -4,8 +4,8 @@ import collections
 import os
 from collections.abc import Iterable, Mapping, Sequence
 
-from shardline.codecs.extensions import extra
 from shardline.errors import SourceError, UsageError
+from shardline.optional import extra
 from shardline.storage import sources, text
 from shardline.writers import protos
 

@@ -1,7 +1,6 @@
 """Pack a folder of files: class folders, or files that share a stem."""
 
 import collections
-import contextlib
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -14,7 +13,7 @@ from typing_extensions import Unpack
 from shardline.codecs import extensions, pictures
 from shardline.errors import SourceError, UsageError, whole_number
 from shardline.shards import manifest
-from shardline.storage import files, sources
+from shardline.storage import files, sources, urls
 from shardline.writers.packing import MANY_SAMPLES, Options, Packed, pack
 from shardline.writers.parts import File, Item, as_text, key_for
 
@@ -56,9 +55,7 @@ def pack_folder(
     root = os.path.abspath(sources.local_path(source))
     if not os.path.isdir(root):
         raise SourceError(f"{root!r} is not a folder", "Name the folder that holds the files.")
-    target = ""
-    with contextlib.suppress(SourceError):  # A bucket cannot lie in the source.
-        target = os.path.realpath(sources.local_path(out))
+    target = "" if urls.is_remote(out) else os.path.realpath(sources.local_path(out))
     if target == os.path.realpath(root):
         raise UsageError("the source and the output are one folder", "Choose another folder for the shards.")
     seed, suffixes = whole_number("seed", seed, None), [suffixes] if isinstance(suffixes, str) else suffixes

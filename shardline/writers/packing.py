@@ -2,25 +2,30 @@
 
 import collections
 import contextlib
+import importlib.metadata
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any, TypedDict
 
-from loky import ProcessPoolExecutor
+import cloudpickle
+import msgspec
+import xxhash
 
-from shardline.errors import WriteError, whole_number
+from shardline.errors import WriteError
+from shardline.shards import index
 from shardline.shards.manifest import Entry
+from shardline.shards.shard import fits
 from shardline.shards.tar_write import END
 from shardline.storage import files, sources
-from shardline.storage.cores import usable_cores
+from shardline.storage.address import MissingError
 from shardline.writers.checks import Keys
 from shardline.writers.encoding import Encoder
-from shardline.writers.indexing import Progress
 from shardline.writers.parts import Part
+from shardline.writers.pools import Pool, Progress
 from shardline.writers.shard_writer import ShardWriter
-from shardline.writers.staging import Staging
+from shardline.writers.staging import Slot, Staging
 from shardline.writers.writer import SHARD_SIZE
 
 # With this many samples the Python for each outweighs the start of processes, which do not share a GIL.
@@ -32,7 +37,10 @@ class Options(TypedDict, total=False):
 
     shard_size: int | str
     overwrite: bool
+    seek_tables: bool
     workers: int | None
+    ray: str | bool
+    storage_options: sources.StorageOptions
     progress: Progress | None
 
 
@@ -57,39 +65,39 @@ def pack(
     processes: bool = False,
     shard_size: int | str = SHARD_SIZE,
     overwrite: bool = False,
+    seek_tables: bool = True,
     workers: int | None = None,
+    ray: str | bool = False,
+    storage_options: sources.StorageOptions = None,
     progress: Progress | None = None,
 ) -> Packed:
     """Write a dataset of the samples of `parts`, in their order. The bytes do not depend on `workers`.
 
     Parts are taken only a few shards ahead, and `metadata` is read after the last. `size` is the parts' total, for
-    `progress`, if they are not a list. `processes` suits parts whose work is mostly Python.
+    `progress`, if they are not a list. `processes` suits parts whose work is mostly Python. After a failure or a
+    kill, the same call keeps the shards that were finished.
     """
     limit, metadata = files.byte_count("shard_size", shard_size), {} if metadata is None else metadata
-    workers = usable_cores() if workers is None else whole_number("workers", workers)
     size = sum(part.size for part in parts) if isinstance(parts, Sequence) else size
-    processes = processes and workers > 1 and (size is None or size > limit)
-    meter, keys, entries = _Meter(size, progress), Keys(), []
+    keys, entries, sizes = Keys(), [], collections.deque[int]()
     with contextlib.ExitStack() as stack:
-        staging = Staging(out, overwrite)
-        stack.callback(staging.release)
-        pool: Executor = ProcessPoolExecutor(workers) if processes else ThreadPoolExecutor(workers, "shardline-pack")
-        stack.callback(pool.shutdown, **{"kill_workers" if processes else "cancel_futures": True})
-        stack.callback(meter.stopped.set)
-        running: collections.deque[tuple[Future[tuple[Entry, list[str]]], int]] = collections.deque()
+        staging = Staging(out, overwrite, storage_options)
+        stack.callback(staging.release, keep=True)
+        pool = stack.enter_context(Pool(workers, processes and (size is None or size > limit), ray))
+        meter = _Meter(size, progress, pool.stopped)
+        # With fewer shards than cores, the other cores build seek tables.
+        threads = seek_tables * (-(-pool.workers // (size // limit + 1)) if size is not None and pool.near else 1)
 
-        def collect(leaving: int) -> None:
-            while len(running) > leaving:
-                future, size = running.popleft()
-                entry, written = future.result()
-                keys.add_all(written)
-                entries.append(entry)
-                meter.advance(size if processes else 0)
+        def jobs() -> Iterator[tuple[Any, ...]]:
+            for number, (job, weight) in enumerate(_jobs(parts, limit)):
+                staging.confirm()
+                sizes.append(weight)
+                yield staging.slot(number), job, limit, threads, meter if pool.near else None
 
-        for number, (job, size) in enumerate(_jobs(parts, limit)):
-            running.append((pool.submit(_write_shard, staging.path(number), job, None if processes else meter), size))
-            collect(workers)
-        collect(0)
+        for entry, written in pool.map(_fill_slot, jobs()):
+            keys.add_all(written)
+            entries.append(entry)
+            meter.advance(sizes.popleft() * (not pool.near))
         keys.finish()
         staging.publish(entries, dict(metadata))
     return Packed(sum(e.samples for e in entries), len(entries), sum(e.bytes for e in entries), metadata)
@@ -111,12 +119,12 @@ def _jobs(parts: Iterable[Part], limit: int) -> Iterator[tuple[list[Part], int]]
 class _Meter:
     """Counts the bytes that threads have packed, and tells them when to give up."""
 
-    def __init__(self, total: int | None, progress: Progress | None) -> None:
-        self.stopped = threading.Event()
+    def __init__(self, total: int | None, progress: Progress | None, stopped: threading.Event) -> None:
+        self._stopped = stopped
         self._done, self._total, self._progress, self._lock = 0, total, progress, threading.Lock()
 
     def advance(self, size: int) -> None:
-        if self.stopped.is_set():
+        if self._stopped.is_set():
             raise WriteError("packing was stopped", "Run it again.")
         with self._lock:
             self._done += size
@@ -124,13 +132,37 @@ class _Meter:
                 self._progress(self._done, self._total)
 
 
-def _write_shard(path: str, parts: list[Part], meter: _Meter | None) -> tuple[Entry, list[str]]:
-    with contextlib.closing(ShardWriter(path)) as shard:
-        encode = Encoder(lambda: shard.name)
+class _Receipt(msgspec.Struct):
+    """Says that the shard's file, in this version, was made by this job."""
+
+    job: str
+    version: str | None
+    entry: Entry
+
+
+def _fill_slot(
+    slot: Slot, parts: list[Part], limit: int, threads: int, meter: _Meter | None
+) -> tuple[Entry, list[str]]:
+    """Return a shard's entry and keys, writing it unless an earlier run has."""
+    job = xxhash.xxh3_128()
+    cloudpickle.dump((parts, bool(threads), importlib.metadata.version("shardline")), SimpleNamespace(write=job.update))
+    with contextlib.suppress(msgspec.DecodeError, MissingError):
+        receipt = msgspec.json.decode(slot.receipt.find() or b"", type=_Receipt)
+        entry = receipt.entry
+        if (job.hexdigest(), slot.tar.stat().version) == (receipt.job, receipt.version) and (
+            fits(data := slot.index.read(), entry) and (not entry.annex or slot.annex.stat().size == entry.annex)
+        ):
+            if meter:
+                meter.advance(sum(part.size for part in parts))
+            return entry, index.load(data, entry, slot.url, lambda _: [index.KEY])[index.KEY].to_pylist()
+    with ShardWriter(slot, limit, threads) as shard:
+        encode = Encoder(lambda: slot.url)
         for part in parts:
             for key, members, given in part.samples():
                 columns = dict(given)
                 shard.add(key, *encode(key, members, columns), columns)
             if meter:
                 meter.advance(part.size)
-        return shard.finish(), shard.keys
+        entry = shard.finish()
+    slot.receipt.write(msgspec.json.encode(_Receipt(job.hexdigest(), slot.tar.stat().version, entry)))
+    return entry, shard.keys

@@ -3,8 +3,8 @@
 import functools
 from typing import Any
 
-from shardline.codecs.extensions import extra
 from shardline.errors import SourceError
+from shardline.optional import extra
 
 # A field is "number name type", and a star makes it a list. Text in records is bytes, since it need not be UTF-8.
 _MESSAGES = {

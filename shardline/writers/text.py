@@ -14,7 +14,7 @@ from shardline.collators import tokens
 from shardline.errors import UsageError, whole_number
 from shardline.shards.manifest import Manifest
 from shardline.shards.tar_write import stored_size
-from shardline.storage import sources
+from shardline.storage import sources, urls
 from shardline.storage.cores import usable_cores
 from shardline.writers.corpus import Corpus
 from shardline.writers.packing import MANY_SAMPLES, Options, Packed, pack
@@ -83,7 +83,9 @@ def pack_text(
     elif os.path.isfile(vocab):
         encode = Words.read(os.fspath(vocab))
     else:
-        training = manifest.metadata if (manifest := Manifest.find(os.fspath(vocab))) else {}
+        training = (
+            manifest.metadata if (manifest := Manifest.find(urls.locate(vocab, options.get("storage_options")))) else {}
+        )
         encode = Words.of(training, os.fspath(vocab))
     metadata = dict(encode.metadata)
     if annotated:

@@ -98,7 +98,7 @@ def pack_tfrecord(
 
 def _files(source: sources.Source) -> tuple[list[File], list[str]]:
     paths = []
-    for path in sources.expand(source):
+    for path in (sources.local_path(str(place)) for place in sources.expand(source)):
         with files.reading(path):
             inside = sorted(os.listdir(path), key=sources.natural) if os.path.isdir(path) else None
         paths += [path] if inside is None else [os.path.join(path, name) for name in inside if name[0] != "."]

@@ -7,8 +7,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
-from shardline.codecs.extensions import extra
 from shardline.errors import SourceError
+from shardline.optional import extra
 from shardline.storage import files
 from shardline.writers.parts import File
 

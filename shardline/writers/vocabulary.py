@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardline.codecs.codec import extra
 from shardline.collators.sentences import MARKERS, SPECIALS
 from shardline.errors import SourceError, UsageError, explain
+from shardline.optional import extra
 from shardline.shards.native import Array, Ints
 from shardline.storage import text
 from shardline.writers.corpus import Corpus, Lines

@@ -117,7 +117,7 @@ def pack_voxels(
     convert = _Conversion(store, rule, resolution, pad, tuple(map(float, angles)), channels_last)
 
     root = os.path.abspath(sources.local_path(source))
-    everything = dict(_walk(root, "", (os.path.realpath(root),), os.path.realpath(out)))
+    everything = dict(_walk(root, "", (os.path.realpath(root),), os.path.realpath(out), []))
     found = {path: file for path, file in everything.items() if _ending(path) in _ENDINGS}
     places = {path: _place(path) for path in found}
     chosen = [path for path in found if split in (None, places[path][1])]

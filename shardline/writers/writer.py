@@ -1,6 +1,5 @@
 """`Writer`: samples in, a dataset out."""
 
-import contextlib
 import weakref
 from collections.abc import Mapping
 from types import TracebackType
@@ -10,6 +9,7 @@ from shardline.errors import WriteError
 from shardline.shards import manifest
 from shardline.shards.manifest import Entry
 from shardline.storage import files, sources
+from shardline.storage.cores import usable_cores
 from shardline.writers.encoding import Encoder
 from shardline.writers.shard_writer import ShardWriter
 from shardline.writers.staging import Staging
@@ -18,7 +18,7 @@ SHARD_SIZE = "256MB"
 
 
 class Writer:
-    """Write samples to tar shards of about `shard_size` in the folder `location`, with an index and a manifest.
+    """Write samples to tar shards of about `shard_size` in a folder or a bucket prefix, with an index and a manifest.
 
     Equal samples give equal shards, byte for byte. The dataset appears when the `with` block ends or `close` is
     called, and not at all if the block raises. `metadata` is a dict of JSON values that may be filled until then.
@@ -32,15 +32,18 @@ class Writer:
         *,
         metadata: Mapping[str, Any] | None = None,
         overwrite: bool = False,
+        seek_tables: bool = True,
+        storage_options: sources.StorageOptions = None,
     ) -> None:
         self.metadata = dict(metadata or {})
         manifest.encode_metadata(self.metadata)
         self._limit = files.byte_count("shard_size", shard_size)
         self._entries: list[Entry] = []
         self._shard: ShardWriter | None = None
-        self._staging = staging = Staging(location, overwrite)
+        self._staging = staging = Staging(location, overwrite, storage_options)
+        self._seek_threads = usable_cores() if seek_tables else 0
         entries = self._entries
-        self._encode = Encoder(lambda: staging.final_path(len(entries)))
+        self._encode = Encoder(lambda: staging.slot(len(entries)).url)
         self._release = weakref.finalize(self, self._staging.release)
         self._open, self._published = True, False
 
@@ -55,7 +58,8 @@ class Writer:
         try:
             if self._shard is None or self._shard.size + size > self._limit:
                 self._finish_shard()
-                self._shard = ShardWriter(self._staging.path(len(self._entries)))
+                self._staging.confirm()
+                self._shard = ShardWriter(self._staging.slot(len(self._entries)), self._limit, self._seek_threads)
             self._shard.add(key, names, contents, size, columns)
         except BaseException:
             self.abort()
@@ -66,7 +70,7 @@ class Writer:
         if self._published:
             return
         if not self._open:
-            raise WriteError(f"writing to {self._staging.folder!r} failed, so nothing was published", "Write it again.")
+            raise WriteError(f"writing to {self._staging.home!r} failed, so nothing was published", "Write it again.")
         try:
             self._encode.keys.finish()
             self._finish_shard()
@@ -79,8 +83,7 @@ class Writer:
         """Throw away what has not been published."""
         self._open = False
         if self._shard:
-            with contextlib.suppress(WriteError):
-                self._shard.close()
+            self._shard.close()
         self._release()
 
     def __enter__(self) -> "Writer":

@@ -9,7 +9,8 @@ import pytest
 
 import shardline as sl
 from shardline.codecs import extensions
-from shardline.codecs.extensions import Codec, extra, register_codec
+from shardline.codecs.extensions import Codec, register_codec
+from shardline.optional import extra
 from shardline.writers import folder
 from tests.oracles import decoded, first, make_files, write_samples
 from tests.support import write_tar

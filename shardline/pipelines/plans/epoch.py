@@ -60,7 +60,7 @@ class Epoch:
             raise UsageError("the dataset has no samples", "Check the source, and any where() or take().")
         self._setting = Setting(population, epoch, window, history[0][0] if history else world)
         self._units = batching.units(self._setting)
-        self.whole = not window.size
+        self.window = window
         self._rests: list[Moves] = []
         self.done = sum(steps for _, steps in history)
         # One more step shows which stretch these ranks belong to.
@@ -84,14 +84,16 @@ class Epoch:
             raise UsageError(cause, "Use smaller batches, or drop_last=False.")
 
     def blocks(self, rank: int, steps: range) -> Iterator[Block]:
-        """Plan `steps` of one rank, a few at a time."""
+        """Plan `steps` of one rank, a few at a time. Shards that are fetched are planned no more than a window on."""
         steps = range(steps.start - self._earlier, steps.stop - self._earlier, steps.step)
-        count, target = 1, _SECOND_BLOCK
+        in_place = self._setting.population.selection.catalog.in_place
+        largest = _LARGEST_BLOCK if in_place else min(self.window.size or _LARGEST_BLOCK, _LARGEST_BLOCK)
+        count, target = 1, min(_SECOND_BLOCK, largest)
         while steps:
             block = self._block(rank, steps[:count])
             yield block
             steps, count = steps[count:], max(count * target // block.bounds[-1], 1)
-            target = min(4 * target, _LARGEST_BLOCK)
+            target = min(4 * target, largest)
 
     def _block(self, rank: int, steps: range) -> Block:
         positions, sizes, real = self._deal.batches(rank, np.arange(steps.start, steps.stop, steps.step))

@@ -10,13 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardline.shards.catalog import Catalog
 from shardline.shards.chance import draw, permute, uniform
 from shardline.shards.native import Ints, kernel
 
 WHOLE_DATASET_ROWS = 2_000_000
-
-_WINDOW_BYTES = 1 << 30
 
 
 class Window(NamedTuple):
@@ -24,18 +21,6 @@ class Window(NamedTuple):
 
     size: int
     tracks: int
-
-    @classmethod
-    def default(cls, catalog: Catalog, size: int | None) -> "Window":
-        rows = max(int(catalog.starts[-1]), 1)
-        unpacked = [shard.entry.unpacked for shard in catalog.shards if shard.entry.unpacked]
-        tracks = min(max(WHOLE_DATASET_ROWS * len(catalog.shards) // rows, 4), 64)
-        if unpacked and sum(unpacked) > (room := catalog.shards[0].cache.size):
-            tracks = min(max(room // (4 * max(unpacked)), 1), tracks)
-        elif size is None and rows <= WHOLE_DATASET_ROWS:
-            return cls(0, 1)
-        stored = sum(shard.entry.unpacked or shard.entry.bytes for shard in catalog.shards)
-        return cls(size or min(max(_WINDOW_BYTES * rows // stored, 1 << 10), 1 << 18), tracks)
 
 
 @kernel
@@ -49,7 +34,7 @@ def shuffled(positions: Ints, starts: Ints, key: int, window: int, tracks: int, 
         group = np.searchsorted(starts, positions[i], "right") - 1 if len(starts) > 2 else 0
         first, size = starts[group], starts[group + 1] - starts[group]
         position = positions[i] - first
-        if window == 0 or window >= starts[-1]:
+        if window == 0 or (window >= starts[-1] and lanes == 1):
             out[i] = first + permute(draw(key, first), position, size)
             continue
         lane_start, lane_size = _part(position, size, min(lanes, size))

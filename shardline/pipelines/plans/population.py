@@ -8,6 +8,7 @@ import numpy as np
 
 from shardline.pipelines.plans.order import WHOLE_DATASET_ROWS, Window
 from shardline.pipelines.plans.selection import Selection
+from shardline.pipelines.plans.window import default_window
 from shardline.shards import chance
 from shardline.shards.catalog import groups
 from shardline.shards.native import Ints
@@ -41,11 +42,15 @@ class Population:
     def __len__(self) -> int:
         return sum(draw.size for draw in self.draws) if self.draws else len(self.selection)
 
+    def __str__(self) -> str:
+        count = f"{len(self):,}" if self.selection.catalog.counted or self.draws else "uncounted"
+        return f"{count} samples{', endless' * self.endless}"
+
     def key(self, purpose: str, *parts: int) -> int:
         return chance.key_of(purpose, self.seed or 0, *parts)
 
     def default_window(self) -> Window:
-        return Window.default(self.selection.catalog, self.window)
+        return default_window(self.selection.catalog, self.window)
 
     def drawn(self, draw: Draw, epoch: int) -> Iterator[Piece]:
         """Yield what a draw takes in an epoch, in the order of its passes."""

@@ -73,13 +73,15 @@ class Selection:
 
     def column(self, name: str, numbers: Sequence[int] | None = None) -> pa.ChunkedArray:
         """Return a column for the selected samples of some shards, or of all. It is null where a shard lacks it."""
-        tables = []
-        for number in range(len(self.counts)) if numbers is None else numbers:
-            if self.counts[number]:
-                table = self.catalog.table(number, Wanted(frozenset([name])), keep=False)
-                if not table.num_columns:
-                    table = pa.table({name: pa.nulls(self.catalog.counts[number])})
-                tables.append(table.take(self._ordinals(number)) if number in self.masks else table)
+
+        def own(number: int) -> pa.Table:
+            table = self.catalog.table(number, Wanted(frozenset([name])), keep=False)
+            if not table.num_columns:
+                table = pa.table({name: pa.nulls(self.catalog.counts[number])})
+            return table.take(self._ordinals(number)) if number in self.masks else table
+
+        numbers = range(len(self.counts)) if numbers is None else numbers
+        tables = list(self.catalog.each(own, (number for number in numbers if self.counts[number])))
         column = join(tables)[name] if tables else pa.chunked_array([], pa.null())
         if pa.types.is_null(column.type) and name not in self.column_names:
             raise ColumnError(f"the index has no column {name!r}", f"Choose from {', '.join(self.column_names)}.")
@@ -87,10 +89,11 @@ class Selection:
 
     @functools.cached_property
     def column_names(self) -> list[str]:
-        names: dict[str, None] = {}
-        for shard in self.catalog.shards:
-            index.load(shard.index, shard.entry, shard.url, lambda found: names.update(dict.fromkeys(found)) or [])
-        return list(names)
+        catalog = self.catalog
+        names = catalog.each(
+            lambda number: index.names(catalog.index_file(number), catalog.shards[number].url), range(len(self.counts))
+        )
+        return list(dict.fromkeys(name for own in names for name in own))
 
     def complete_column(self, name: str, numbers: Sequence[int] | None = None) -> pa.ChunkedArray:
         """Return a column that a plan rests on, so that every sample must have a value in it."""

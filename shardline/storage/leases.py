@@ -1,0 +1,91 @@
+"""One writer at a time in a bucket, which has no locks: the holder keeps rewriting a small object."""
+
+import contextlib
+import os
+import socket
+import threading
+import time
+import uuid
+from typing import Protocol
+
+import xxhash
+
+from shardline.errors import ShardlineError
+from shardline.storage import network
+from shardline.storage.address import DeniedError, MissingError
+
+BEAT = 3.0
+_BEATS_UNTIL_DEAD = 6
+
+
+class _Objects(Protocol):
+    def read(self, path: str) -> bytes: ...
+
+    def write(self, path: str, data: bytes) -> None: ...
+
+    def create(self, path: str, data: bytes) -> None: ...
+
+    def remove(self, paths: list[str]) -> None: ...
+
+
+class Lease:
+    """The object reads `machine process holder beat`. A newcomer takes over from a holder whose process is gone, or
+    whose beat has stopped. One that was only slow finds that out before it publishes."""
+
+    def __init__(self, store: _Objects, path: str, taken: Exception) -> None:
+        self._store, self._path, self._taken = store, path, taken
+        self._name = f"{_machine()} {os.getpid()} {uuid.uuid4().hex} ".encode()
+        self._closed = threading.Event()
+        store.create(path, self._name)
+        holder = self._holder()
+        self.took_over = not holder.startswith(self._name)
+        if self.took_over:
+            self._await_death(holder)
+            store.write(path, self._name)
+            self.confirm()
+        self._thread = threading.Thread(target=self._beat, name="shardline-lease", daemon=True)
+        self._thread.start()
+
+    def confirm(self) -> None:
+        if not self._holder().startswith(self._name):
+            raise self._taken
+
+    def close(self) -> None:
+        if not self._closed.is_set():
+            self._closed.set()
+            self._thread.join()
+            with contextlib.suppress(ShardlineError):
+                self.confirm()
+                self._store.remove([self._path])
+
+    def _holder(self) -> bytes:
+        with contextlib.suppress(MissingError, DeniedError):
+            return self._store.read(self._path)
+        return b""
+
+    def _await_death(self, holder: bytes) -> None:
+        machine, process, *_ = holder.decode(errors="replace").split(" ") + [""]  # noqa: RUF005
+        if machine == _machine() and process.isdecimal():
+            try:
+                os.kill(int(process), 0)
+            except ProcessLookupError:
+                return
+            except (PermissionError, OverflowError):
+                pass
+        for _ in range(2 * _BEATS_UNTIL_DEAD):
+            time.sleep(BEAT / 2)
+            if self._holder() != holder:
+                raise self._taken
+
+    def _beat(self) -> None:
+        with network.obeying(self._closed):
+            while not self._closed.wait(BEAT):
+                with contextlib.suppress(ShardlineError):
+                    self.confirm()
+                    self._store.write(self._path, self._name + b"%d" % time.time_ns())
+
+
+def _machine() -> str:
+    """Containers may share a host name and yet not see each other's processes."""
+    namespace = os.stat("/proc/self/ns/pid").st_ino if os.path.exists("/proc/self/ns/pid") else 0
+    return xxhash.xxh64_hexdigest(f"{socket.gethostname()} {uuid.getnode()} {namespace}".encode())
