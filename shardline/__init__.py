@@ -15,19 +15,30 @@ from shardline.errors import (
 )
 
 if TYPE_CHECKING:
+    from shardline.codecs.extensions import Codec, register_codec
     from shardline.codecs.image import Image
     from shardline.collators.layout import Column, Field
     from shardline.collators.padding import Pad
     from shardline.pipelines.batches import Batches
     from shardline.pipelines.dataset import Dataset, concat, mix, open
     from shardline.pipelines.loader import Loader
+    from shardline.writers.caffe import pack_caffe, pack_caffe2
+    from shardline.writers.coco import pack_coco
     from shardline.writers.folder import pack_folder
     from shardline.writers.indexing import index_shards
+    from shardline.writers.reid import pack_reid
+    from shardline.writers.segmentation import pack_segmentation
+    from shardline.writers.table import pack_table
+    from shardline.writers.text import pack_text
+    from shardline.writers.tfrecord import pack_tfrecord
+    from shardline.writers.voc import pack_voc
+    from shardline.writers.voxels import pack_voxels
     from shardline.writers.writer import Writer
 
 __getattr__ = lazy.exports(
     __name__,
     {
+        "codecs.extensions": "Codec register_codec",
         "codecs.image": "Image",
         "collators.layout": "Column Field",
         "collators.padding": "Pad",
@@ -51,6 +62,7 @@ __getattr__ = lazy.exports(
 
 __all__ = [
     "Batches",
+    "Codec",
     "Column",
     "Dataset",
     "DecodeError",
@@ -71,7 +83,18 @@ __all__ = [
     "index_shards",
     "mix",
     "open",
+    "pack_caffe",
+    "pack_caffe2",
+    "pack_coco",
     "pack_folder",
+    "pack_reid",
+    "pack_segmentation",
+    "pack_table",
+    "pack_text",
+    "pack_tfrecord",
+    "pack_voc",
+    "pack_voxels",
+    "register_codec",
 ]
 
 
