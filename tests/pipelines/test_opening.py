@@ -83,9 +83,9 @@ def test_a_bad_source_is_refused_with_cause_and_remedy(source, cause, here):
 def test_opening_writes_nothing_beside_the_shards_and_notices_a_changed_one(here):
     before = set(os.listdir("data"))
     assert len(sl.open("data", cache="cache")) == 5 and set(os.listdir("data")) == before
-    cached = {path: path.stat().st_mtime_ns for path in Path("cache").rglob("*.parquet")}
+    cached = {path: path.stat().st_ino for path in Path("cache/data").iterdir()}
     sl.open("data", cache="cache")
-    assert len(cached) == 5 and cached == {path: path.stat().st_mtime_ns for path in cached}
+    assert len(cached) == 5 and cached == {path: path.stat().st_ino for path in Path("cache/data").iterdir()}
     write_tar("data/val-2.tar", [("new.cls", b"1")])
     assert keys_of(sl.open("data/val-2.tar", cache="cache")) == ["new"]
 
@@ -102,14 +102,14 @@ def test_an_index_leaves_the_shards_alone_and_is_plain_parquet(here):
 def test_an_indexed_dataset_opens_without_a_scan_even_as_a_copy(here):
     sl.index_shards("data")
     shutil.copytree("data", "copy", copy_function=shutil.copyfile)
-    assert read("copy", cache="cache") == read("data") and not list(Path("cache").rglob("*.parquet"))
+    assert read("copy", cache="cache") == read("data") and not Path("cache").exists()
 
 
 def test_an_index_kept_elsewhere(here):
     sl.index_shards("data/train-*", "index")
     assert not Path("data/shardline.json").exists()
     assert keys_of(sl.open("data/train-0*", index="index")) == ["8", "9"]
-    with pytest.raises(sl.SourceError, match=r"val-2\.tar.*lacks it"):
+    with pytest.raises(sl.ShardError, match=r"val-2\.tar.*does not list it"):
         sl.open("data", index="index")
 
 

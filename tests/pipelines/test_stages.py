@@ -223,7 +223,7 @@ def test_a_stage_leaves_what_it_was_called_on_unchanged(dataset):
         (lambda b: first(b.decode({"nope": sl.Column()})), "column 'nope'"),
         *(
             (lambda b, name=name, value=value: b.prefetch(**{name: value}), name)
-            for name, value in {"depth": 0, "workers": -1, "to": "jax", "on_error": "warn", "device": "nope"}.items()
+            for name, value in {"depth": 0, "workers": -1, "to": "paddle", "on_error": "warn", "device": "nope"}.items()
         ),
     ],
 )

@@ -179,11 +179,13 @@ def test_ctrl_c_leaves_no_thread_and_nothing_that_opens(tmp_path, no_threads_lef
         sl.open(tmp_path / "out")
 
 
-def test_a_file_that_vanishes_is_named_and_nothing_is_left(tmp_path, no_threads_left):
+def test_a_file_that_vanishes_is_named_and_nothing_opens(tmp_path, no_threads_left):
     source = make_files(tmp_path / "in", [f"{n:02}.txt" for n in range(30)])
     with pytest.raises(sl.WriteError, match=r"29\.txt") as caught:
         sl.pack_folder(source, tmp_path / "out", shard_size=4000, progress=lambda *_: (source / "29.txt").unlink(True))
-    assert (caught.value.key, caught.value.member) == ("29", "txt") and not (tmp_path / "out").exists()
+    assert (caught.value.key, caught.value.member) == ("29", "txt")
+    with pytest.raises(sl.SourceError):
+        sl.open(tmp_path / "out")
 
 
 @pytest.mark.parametrize(
