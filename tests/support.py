@@ -21,6 +21,7 @@ OFFLINE = {
     "AWS_DEFAULT_REGION": "us-east-1",
     "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
     "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_ALBUMENTATIONS_UPDATE": "1",
 }
 
 
