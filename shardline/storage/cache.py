@@ -49,9 +49,8 @@ class Cache:
         return None
 
     def put(self, identity: object, data: bytes) -> None:
-        partial = self._path(uuid.uuid4())
         with contextlib.suppress(OSError), self._room(len(data)):
-            with open(partial, "wb") as file:
+            with open(partial := self._path(uuid.uuid4()), "wb") as file:
                 file.write(data)
             os.replace(partial, self._path(identity))
 

@@ -49,7 +49,7 @@ def seaweedfs():
 @pytest.fixture(scope="session")
 def tokens(tmp_path_factory):
     """3,000 small samples in 8 shards."""
-    return write_tokens(tmp_path_factory.mktemp("tokens") / "data", 3000, "900KB")
+    return write_tokens(tmp_path_factory.mktemp("tokens") / "data", 3000, "800KB")
 
 
 @pytest.fixture(scope="session")

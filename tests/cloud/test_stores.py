@@ -16,7 +16,7 @@ from tests.support import python, write_tokens
 
 
 def round_trip(url, tokens, **options):
-    write_tokens(url, 3000, "900KB", **options)
+    write_tokens(url, 3000, "800KB", **options)
     assert_same(padded(sl.open(url, **options).shuffle(0)), padded(sl.open(tokens).shuffle(0)))
     assert len(sl.open(f"{url}/*3.tar", **options)) == len(sl.open(tokens / "shard-000003.tar"))
     write_tokens(url, 5000, "20MB", overwrite=True, **options)
