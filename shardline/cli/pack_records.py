@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import shardline as sl
-from shardline.cli.packing import Out, kind
+from shardline.cli.packing import Classes, Out, kind
 
 if TYPE_CHECKING:
     from shardline.writers.packing import Packed
 
 Database = Annotated[str, typer.Argument(help="The folder that holds data.mdb, or that file.")]
-Classes = Annotated[str | None, typer.Option(help="A file with a class name a line, or a label map (.pbtxt).")]
 Frame = Annotated[
     str, typer.Option(help="What boxes were drawn on: the upright image, the stored pixels, or auto to go by the size.")
 ]

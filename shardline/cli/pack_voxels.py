@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from shardline.cli.packing import Out, kind
+from shardline.cli.packing import Classes, Out, kind
 
 if TYPE_CHECKING:
     from shardline.writers.packing import Packed
@@ -24,7 +24,8 @@ def voxels(
         list[float] | None, typer.Option(help="Meshes: pack a copy turned about z by these degrees.", show_default="0")
     ] = None,
     channels_last: Annotated[bool, typer.Option("--channels-last", help="Arrays are (D, H, W, C).")] = False,
-    labels: Annotated[str | None, typer.Option(help="A list of each file's path and its numbers.")] = None,
+    labels: Annotated[str | None, typer.Option(help="A list of each file's path and its class or numbers.")] = None,
+    classes: Classes = None,
     split: Annotated[str | None, typer.Option(help="Pack only train, val or test.", show_default="all")] = None,
     shuffle: Annotated[bool, typer.Option(help="Store in random order.")] = True,
     seed: Annotated[int, typer.Option(help="The seed of that order.")] = 0,
@@ -34,5 +35,5 @@ def voxels(
     from shardline.writers.voxels import pack_voxels
 
     options.update(store=store, rule=rule, resolution=resolution, pad=pad, angles=angle or (0,))
-    options.update(channels_last=channels_last, labels=labels, split=split, shuffle=shuffle, seed=seed)
+    options.update(channels_last=channels_last, labels=labels, classes=classes, split=split, shuffle=shuffle, seed=seed)
     return pack_voxels(source, out, **options)

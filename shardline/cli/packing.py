@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Pack files into tar shards, with an index.", no_args_is_help=True)
 
+Classes = Annotated[
+    str | None, typer.Option(help="A file with a class name a line, a label map (.pbtxt), or a packed dataset.")
+]
 Out = Annotated[str, typer.Argument(help="The folder or bucket prefix for the shards.")]
 
 _NAMED = 10
@@ -52,7 +55,7 @@ def kind(example: str) -> Callable[[Callable[..., "Packed"]], None]:
 
 
 def _report(packed: "Packed") -> None:
-    classes = packed.metadata.get("classes")
+    classes = [name for name in packed.metadata.get("classes", ()) if name]
     labels = f", {counted(len(classes), 'class', 'es')}" if classes else ""
     typer.echo(f"Packed {summary(packed.samples, packed.shards, packed.bytes)}{labels}.")
     if strays := packed.left_out:

@@ -9,6 +9,7 @@ import numpy as np
 
 from shardline.codecs import pictures
 from shardline.codecs.image import Image
+from shardline.collators.classification import ANY_IMAGE
 from shardline.collators.layout import Assembly, Draft, Field
 from shardline.collators.reid_pixels import render
 from shardline.errors import UsageError, one_of, whole_number
@@ -43,7 +44,7 @@ class ReId:
     padding: int = 10
     flip: float = 0.5
     erase: float = 0.5
-    member: str = "jpg;png"
+    member: str = ANY_IMAGE
 
     def __post_init__(self) -> None:
         one_of("train", self.train, (True, False))

@@ -15,7 +15,7 @@ from shardline.shards.native import Array
 from shardline.storage import sources
 from shardline.writers import classes as naming
 from shardline.writers import protos
-from shardline.writers.labelled import FRAMES, MEND, Boxes, Record, raw_pixels
+from shardline.writers.labelled import FRAMES, MEND, Boxes, Record, blaming, raw_pixels
 from shardline.writers.lmdb_file import Database
 from shardline.writers.packing import MANY_SAMPLES, Options, Packed, pack
 from shardline.writers.parts import File
@@ -72,15 +72,19 @@ def _pack(
     database = Database(file.path)
     if not database.count:
         raise SourceError(f"{file.path!r} holds no records", "Check the path.")
-    metadata = naming.listed(naming.given_or_beside(classes, os.path.dirname(file.path)))
 
-    def records() -> Iterator[Record]:
+    def records(named: range | None = None) -> Iterator[Record]:
         for number, (key, offset, length) in enumerate(database.records()):
             name = key.decode(errors="backslashreplace")
             place = f"{file.path}, record {number + 1} ({name!r:.100})"
-            yield Record(f"{number:08d}", place, functools.partial(_parse, read, name, frame), file, offset, length)
+            parse = functools.partial(_parse, read, name, frame)
+            yield Record(f"{number:08d}", place, parse, file, offset, length, named)
 
-    return pack(records(), out, metadata=metadata, processes=database.count >= MANY_SAMPLES, **options)
+    first = next(records())
+    with blaming(first.place):
+        *_, boxes = read(first.read(), frame)
+    names, named = naming.given_or_beside(classes, os.path.dirname(file.path), int(boxes is not None))
+    return pack(records(named), out, metadata=naming.listed(names), processes=database.count >= MANY_SAMPLES, **options)
 
 
 def _parse(read: Callable[[bytes, str], _Read], name: str, frame: str, data: bytes) -> tuple[Any, ...]:

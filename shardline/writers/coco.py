@@ -5,6 +5,7 @@ import glob
 import os
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -34,7 +35,7 @@ class _Annotation(msgspec.Struct, gc=False):
     image_id: int | str
     category_id: int
     bbox: tuple[float, float, float, float]
-    iscrowd: bool | None = False
+    iscrowd: float | bool | None = None
 
 
 class _Category(msgspec.Struct, gc=False):
@@ -67,7 +68,10 @@ def pack_coco(
     one_of("frame", frame, FRAMES)
     path = _annotations(os.path.abspath(sources.local_path(source)))
     parts, metadata = _parts(path, _load(path), images, keep_ids, frame)
-    return pack(parts, out, metadata=metadata, processes=len(parts) >= MANY_SAMPLES, **options)
+    packed = pack(parts, out, metadata=metadata, processes=len(parts) >= MANY_SAMPLES, **options)
+    if any(part.boxes and len(part.boxes.labels) for part in parts):
+        return packed
+    return replace(packed, notes=[*packed.notes, "The file has no `annotations`, so no image has a box."])
 
 
 def _parts(

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import xxhash
 from typing_extensions import Unpack
 
 from shardline.codecs import extensions, pictures
@@ -15,7 +14,7 @@ from shardline.errors import SourceError, UsageError, whole_number
 from shardline.shards import manifest
 from shardline.storage import files, sources, urls
 from shardline.writers.packing import MANY_SAMPLES, Options, Packed, pack
-from shardline.writers.parts import File, Item, as_text, key_for
+from shardline.writers.parts import File, Item, as_text, key_for, shuffle_by_key
 
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
 _OTHER_MEDIA = """
@@ -53,16 +52,11 @@ def pack_folder(
     unless `keep_all`. The column `path` holds each sample's original path.
     """
     root = os.path.abspath(sources.local_path(source))
-    if not os.path.isdir(root):
-        raise SourceError(f"{root!r} is not a folder", "Name the folder that holds the files.")
-    target = "" if urls.is_remote(out) else os.path.realpath(sources.local_path(out))
-    if target == os.path.realpath(root):
-        raise UsageError("the source and the output are one folder", "Choose another folder for the shards.")
     seed, suffixes = whole_number("seed", seed, None), [suffixes] if isinstance(suffixes, str) else suffixes
     endings = sorted({"." + suffix.lower().lstrip(".") for suffix in suffixes}, key=len, reverse=True)
     stems: dict[str, list[_File]] = collections.defaultdict(list)
     vacant: list[str] = []
-    for path, found in _walk(root, "", (os.path.realpath(root),), target, vacant):
+    for path, found in files_below(root, out, vacant):
         stem, member = _split(path, endings)
         stems[stem].append(_File(path, member, found))
     sidecars = _take_sidecars(stems)
@@ -94,10 +88,20 @@ def pack_folder(
             key = key_for(stem) + (f"%~{number + 1}" if number else "")
             items.append(Item(key, members, {"path": as_text(sample[0].path)}))
     if classes if shuffle is None else shuffle:
-        items.sort(key=lambda item: xxhash.xxh3_64_intdigest(f"{seed} {item.key}".encode()))
+        shuffle_by_key(items, seed)
     metadata = {"classes": list(map(as_text, names))} if classes else {}
     processes = len(items) >= MANY_SAMPLES and not extensions.added_codecs()
     return replace(pack(items, out, metadata=metadata, processes=processes, **options), left_out=left_out, notes=notes)
+
+
+def files_below(root: str, out: sources.Location, vacant: list[str]) -> Iterator[tuple[str, File]]:
+    """Walk the source folder of a pack, leaving out its output."""
+    if not os.path.isdir(root):
+        raise SourceError(f"{root!r} is not a folder", "Name the folder that holds the files.")
+    target = "" if urls.is_remote(out) else os.path.realpath(sources.local_path(out))
+    if target == os.path.realpath(root):
+        raise UsageError("the source and the output are one folder", "Choose another folder for the shards.")
+    return _walk(root, "", (os.path.realpath(root),), target, vacant)
 
 
 def _walk(root: str, prefix: str, above: tuple[str, ...], target: str, vacant: list[str]) -> Iterator[tuple[str, File]]:

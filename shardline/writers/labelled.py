@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import stat
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -39,13 +40,16 @@ def blaming(place: str) -> Iterator[None]:
 
 def file_below(root: str, name: str, remedy: str) -> File:
     """Find a file that an annotation names. Such a name may come from Windows, and may not lead out of `root`."""
-    path = os.path.normpath(os.path.join(root, name.replace("\\", "/")))
-    if not path.startswith(os.path.join(root, "")):
-        raise SourceError(f"the path {name!r:.200} leads out of {root!r}", remedy)
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        raise SourceError(f"the file {path!r:.300} is missing", remedy) from None
+    # macOS writes an accent as a character of its own, in names and in lists of them.
+    for spelling in (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)):
+        path = os.path.normpath(os.path.join(root, spelling.replace("\\", "/")))
+        if not path.startswith(os.path.join(root, "")):
+            raise SourceError(f"the path {name!r:.200} leads out of {root!r}", remedy)
+        with contextlib.suppress(OSError, ValueError):
+            status = os.stat(path)
+            break
+    else:
+        raise SourceError(f"the file {os.path.join(root, name)!r:.300} is missing", remedy)
     if not stat.S_ISREG(status.st_mode):
         raise SourceError(f"{path!r} is not a file", remedy)
     return File(path, status.st_size, status.st_mtime_ns)
@@ -148,7 +152,8 @@ class Labelled:
 class Record:
     """A part that is `length` bytes of a file, or `data` if those are not in the file as such.
 
-    `parse` turns them into the image, the members, the columns and the boxes of a `Labelled`.
+    `parse` turns them into the image, the members, the columns and the boxes of a `Labelled`. If `named` is given,
+    a label outside it is an error, unless it is negative, which marks a sample with no class.
     """
 
     key: str
@@ -157,6 +162,7 @@ class Record:
     file: File
     offset: int
     length: int
+    named: range | None = None
     data: bytes | None = None
 
     @property
@@ -175,7 +181,16 @@ class Record:
     def samples(self) -> Iterator[Sample]:
         with blaming(self.place):
             sample = Labelled(self.key, self.place, *self.parse(self.read())).sample()
+            if self.named:
+                _check_named([sample.members.get("cls", -1), *sample.members.get(LABELS, ())], self.named)
         yield sample
+
+
+def _check_named(labels: list[int], named: range) -> None:
+    for label in labels:
+        if label >= 0 and int(label) not in named:
+            cause = f"its label is {label}, and the given classes are those of {named[0]} to {named[-1]}"
+            raise SourceError(cause, "List all classes. In a file, a line may begin with its label, as in `0 cat`.")
 
 
 def raw_pixels(data: bytes, height: int, width: int, channels: int, planar: bool = False, bgr: bool = False) -> Any:

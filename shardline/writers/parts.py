@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from shardline.errors import ShardlineError, WriteError
+import xxhash
+
+from shardline.errors import ShardlineError, WriteError, whole_number
 from shardline.shards.tar_write import stored_size
 from shardline.storage import files
 
@@ -73,6 +75,12 @@ def key_for(name: str) -> str:
     """Make a key of any name, with no two names giving one key. `urllib.parse.unquote` undoes it."""
     pattern = r"%|\.(?=[^/]*$)|[\udc80-\udcff]|^_(?=_[^/]*__/)|^/|(?<![^/])\.(?=\./)"
     return re.sub(pattern, lambda match: f"%{os.fsencode(match[0])[0]:02X}", name)
+
+
+def shuffle_by_key(parts: list[Any], seed: int) -> None:
+    """Put parts in a random order that only their keys and the seed decide."""
+    seed = whole_number("seed", seed, None)
+    parts.sort(key=lambda part: xxhash.xxh3_64_intdigest(f"{seed} {part.key}".encode()))
 
 
 def as_text(path: str) -> str:

@@ -14,8 +14,9 @@ from shardline.collators.reid import TABLE
 from shardline.errors import SourceError, UsageError, one_of
 from shardline.storage import files, sources
 from shardline.writers import listings
+from shardline.writers.labelled import Labelled
 from shardline.writers.packing import MANY_SAMPLES, Options, Packed, pack
-from shardline.writers.parts import File, Item, as_text, key_for
+from shardline.writers.parts import File, as_text, key_for
 
 SPLITS = ("train", "val", "query", "gallery")
 
@@ -97,13 +98,12 @@ class _Dataset:
             "digest": xxhash.xxh3_64_hexdigest(os.fsencode("\n".join(image.path for image in self.images))),
         }
 
-    def item(self, image: _Image) -> Item:
-        stem, extension = os.path.splitext(image.path.rpartition("/")[2])
+    def part(self, image: _Image) -> Labelled:
+        stem, file = os.path.splitext(image.path.rpartition("/")[2])[0], File.at(os.path.join(self.root, image.path))
         labels = {"dataset": self.name, "split": image.split, "pid": image.person, "camera": image.camera}
-        member = "png" if extension.lower() == ".png" else "jpg"
-        members = {member: File.at(os.path.join(self.root, image.path)), "json": msgspec.json.encode(labels)}
         columns = {**labels, "person": f"{self.name}/{image.person}", "path": as_text(image.path)}
-        return Item(key_for(f"{self.name}/{image.split}/{stem}"), members, columns)
+        key = key_for(f"{self.name}/{image.split}/{stem}")
+        return Labelled(key, self.name, file, {"json": msgspec.json.encode(labels)}, columns)
 
 
 def pack_reid(
@@ -145,7 +145,7 @@ def pack_reid(
             dataset.images = kept
     ordered = [datasets[name] for name in sorted(datasets)]
     wanted = [split for split in SPLITS if split in splits]
-    items = [d.item(image) for split in wanted for d in ordered for image in d.images if image.split == split]
+    items = [d.part(image) for split in wanted for d in ordered for image in d.images if image.split == split]
     if not items:
         raise SourceError(f"there are no images in the splits {wanted}", "Check the folders and the splits.")
     metadata = {TABLE + dataset.name: dataset.tables() for dataset in ordered}

@@ -10,14 +10,13 @@ from typing import Any, Literal
 
 from typing_extensions import Unpack
 
-from shardline.errors import SourceError, one_of, whole_number
-from shardline.shards import chance
+from shardline.errors import SourceError, one_of
 from shardline.storage import sources
 from shardline.writers import classes as naming
 from shardline.writers import table_file
 from shardline.writers.labelled import FRAMES, Boxes, Labelled, blaming, file_below
 from shardline.writers.packing import MANY_SAMPLES, Options, Packed, pack
-from shardline.writers.parts import File, key_for
+from shardline.writers.parts import File, as_text, key_for, shuffle_by_key
 from shardline.writers.table_file import Table, plain
 
 PATHS = ("path", "file_path", "filepath", "image_path", "file_name", "filename", "file", "image", "image_name", "img")
@@ -67,7 +66,8 @@ def pack_table(
     if label is not False:
         lone = [*table.columns] if len(table.columns) == 1 else []
         cells = _take(table, "label", [plain(label)] if label else [*LABELS, *lone])
-        labels, metadata, notes = _labels(table, {row: cells[row] for row in rows}, classes, int(bool(corners)))
+        used = {row: cells[row] for row in rows}
+        labels, metadata, notes = naming.of_cells(used, table.place, table.number, classes, int(bool(corners)))
     found = [_file(table, row, name, folder) for row, name in enumerate(names)]
     extras = _extras(table, notes)
 
@@ -79,10 +79,12 @@ def pack_table(
         notes.append(f"The column {column!r} was left out, as it differs between the boxes of an image.")
     boxes = _boxes(table, corners, rows) if corners else {}
     fractions = all(-0.5 < value < 1.5 for box in boxes.values() for value in box)
+    if boxes and fractions:
+        notes.append("No corner is above 1.5, so they were taken as fractions of the image.")
     parts, stems = [], collections.Counter[str]()
     for first, *others in groups.values():
         file = found[first]
-        name = file.path[len(folder) :].lstrip("/")
+        name = as_text(file.path[len(folder) :].lstrip("/"))
         stem, extension = os.path.splitext(name)
         stems[stem] += 1
         key = key_for(stem) + (f"%~{stems[stem]}" if stems[stem] > 1 else "")
@@ -105,8 +107,7 @@ def pack_table(
     runs = sum(1 for _ in itertools.groupby(labels.values()))
     by_class = not corners and 1 < runs == len(set(labels.values())) < len(parts)
     if by_class if shuffle is None else shuffle:
-        order = chance.permutation(chance.key_of("table", whole_number("seed", seed, None)), len(parts))
-        parts = [parts[at] for at in order.tolist()]
+        shuffle_by_key(parts, seed)
     packed = pack(parts, out, metadata=metadata, processes=len(parts) >= MANY_SAMPLES, **options)
     return replace(packed, notes=[*packed.notes, *notes])
 
@@ -126,34 +127,6 @@ def _file(table: Table, row: int, name: Any, folder: str) -> File:
         if not isinstance(name, str):
             raise SourceError("it has no path" if name is None else f"its path {name!r:.60} is not text", _MEND)
         return file_below(folder, name, _ROOT)
-
-
-def _labels(
-    table: Table, cells: dict[int, Any], classes: naming.Classes | None, first: int
-) -> tuple[dict[int, int], dict[str, Any], list[str]]:
-    """Return the label of each of these rows, the metadata and notes."""
-    numbers = {}
-    for row, cell in cells.items():
-        if not isinstance(cell, str | int | float):
-            cause = "it has no label" if cell is None else f"its label {cell!r:.60} is neither a name nor a number"
-            raise SourceError(f"{table.place(row)}: {cause}", _MEND)
-        if (number := table.number(cell)) is not None:
-            numbers[row] = number
-    names = {row: str(cell) for row, cell in cells.items()}
-    given = {} if classes is None else naming.given(classes, first)
-    if 2 * len(numbers) <= len(cells) or {*names.values()} <= {*given.values()}:
-        numbering, labels = naming.Numbering(names.values(), classes, first), {}
-        for row, name in names.items():
-            with blaming(table.place(row)):
-                labels[row] = numbering[name]
-        return labels, numbering.metadata, numbering.notes
-    for row, cell in cells.items():
-        if row not in numbers or not abs(numbers[row]) < 1 << 62 or numbers[row] % 1:
-            remedy = "Mend it. If labels are names, list them in classes= (--classes); if scores, give --no-label."
-            raise SourceError(f"{table.place(row)}: its label {cell!r:.60} is not a whole number", remedy)
-        if given and numbers[row] not in given:
-            raise SourceError(f"{table.place(row)}: its label {cell} is not among the given classes", "Add it to them.")
-    return {row: int(number) for row, number in numbers.items()}, naming.listed(given), []
 
 
 def _varies(cells: list[Any], groups: Iterable[list[int]]) -> bool:
@@ -179,9 +152,10 @@ def _extras(table: Table, notes: list[str]) -> dict[str, list[Any]]:
             extras[name] = cells
         elif filled:
             numbers = [table.number(cell) for cell in cells]
+            counted = sum(number is not None and abs(number) < 1 << 63 for number in numbers)
             # A leading zero marks an id.
             odd = any(isinstance(cell, str) and re.match(r"0\d", cell) for cell in filled)
-            if odd or sum(number is not None and abs(number) < 1 << 63 for number in numbers) < len(filled):
+            if odd or not counted or counted + sum(map(naming.is_gap, filled)) < len(filled):
                 extras[name] = [None if cell is None else str(cell) for cell in cells]
             elif any(isinstance(number, float) for number in numbers):
                 extras[name] = [None if number is None else float(number) for number in numbers]

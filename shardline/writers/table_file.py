@@ -18,7 +18,7 @@ MOST_COLUMNS = 1024
 
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE = 50
-_NUMBER = re.compile(r"[+-]?(\d{1,18}(\.\d*)?|\.\d+)(e[+-]?\d{1,2})?", re.IGNORECASE | re.ASCII)
+_NUMBER = re.compile(r"[+-]?(\d{1,18}(\.\d*)?|\.\d+)(e(\+?\d{1,2}|-\d{1,3}))?", re.IGNORECASE | re.ASCII)
 _FILE = re.compile(r".+\.[a-z][a-z0-9]{1,4}", re.IGNORECASE)
 
 
@@ -36,11 +36,15 @@ class Table:
         return f"{self.path}, {self.unit} {self.numbers[row]}"
 
     def number(self, value: Any) -> int | float | None:
-        """Return the number that a cell holds or spells, or None."""
-        if not isinstance(value, str):
-            return value if type(value) in (int, float) else None
-        value = value.replace(",", ".") if self.decimal_comma else value
-        return None if not _NUMBER.fullmatch(value) else int(value) if value.lstrip("+-").isdigit() else float(value)
+        return number_of(value, self.decimal_comma)
+
+
+def number_of(value: Any, decimal_comma: bool = False) -> int | float | None:
+    """Return the number that a cell holds or spells, or None."""
+    if not isinstance(value, str):
+        return value if type(value) in (int, float) else None
+    value = (value.replace(",", ".") if decimal_comma else value).replace("\N{MINUS SIGN}", "-")
+    return None if not _NUMBER.fullmatch(value) else int(value) if value.lstrip("+-").isdigit() else float(value)
 
 
 def plain(name: str) -> str:

@@ -77,13 +77,13 @@ def pack_tfrecord(
     notes = []
     if boxes is None and not any(map(example.has, ("label", "xmin"))):
         notes.append(f"The first record has neither label nor boxes: {example.lacks('label')}")
-    given = naming.given_or_beside(classes, os.path.dirname(first.file.path))
+    given, named = naming.given_or_beside(classes, os.path.dirname(first.file.path), int(reader.boxes))
     metadata = naming.listed(given)
     asks = not given and (reader.boxes or example.has("text") or example.has("box_text"))
 
     def records() -> Iterator[Record]:
         names: dict[int, str] = {}
-        for record in _records(found, reader):
+        for record in _records(found, reader, named):
             if asks:
                 with blaming(record.place):
                     for label, name in reader.names(record.read()):
@@ -107,11 +107,11 @@ def _files(source: sources.Source) -> tuple[list[File], list[str]]:
     return [File.at(path) for path in wanted if wanted[path]], left_out
 
 
-def _records(found: list[File], reader: "_Reader") -> Iterator[Record]:
+def _records(found: list[File], reader: "_Reader", named: range | None = None) -> Iterator[Record]:
     numbers = itertools.count()
     for file in found:
         for place, offset, length, data in tfrecord_file.frames(file):
-            yield Record(f"{next(numbers):08d}", place, reader, file, offset, length, data)
+            yield Record(f"{next(numbers):08d}", place, reader, file, offset, length, named, data)
 
 
 class _Example:

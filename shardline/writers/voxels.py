@@ -11,7 +11,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-import xxhash
 from typing_extensions import Unpack
 
 from shardline.codecs import arrays, octrees
@@ -19,10 +18,13 @@ from shardline.collators.volumes import LABELS
 from shardline.errors import SourceError, UsageError, explain, one_of, whole_number
 from shardline.shards.tar_write import stored_size
 from shardline.storage import files, sources
+from shardline.writers import classes as naming
 from shardline.writers import grids, listings, meshes
-from shardline.writers.folder import _walk
+from shardline.writers.folder import files_below
+from shardline.writers.labelled import blaming
 from shardline.writers.packing import MANY_SAMPLES, Options, Packed, pack
-from shardline.writers.parts import File, Sample, as_text, key_for
+from shardline.writers.parts import File, Sample, as_text, key_for, shuffle_by_key
+from shardline.writers.table_file import number_of
 
 MOST_RESOLUTION = 1024
 
@@ -31,6 +33,9 @@ _ENDINGS = (".oc", ".off", *_DENSE)
 _SPLITS = ("train", "val", "test")
 _OCTNET_NAME = re.compile(rf"({'|'.join(_SPLITS)})_(.+)_\d+\.\w+")
 _MANY_MESH_BYTES = 64 << 20
+
+_Labelling = tuple[dict[str, Any], dict[str, dict[str, Any]], list[str]]
+"""The metadata, the members that label each path, and notes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +99,7 @@ def pack_voxels(
     angles: Sequence[float] = (0,),
     channels_last: bool = False,
     labels: sources.Location | None = None,
+    classes: naming.Classes | None = None,
     split: str | None = None,
     shuffle: bool = True,
     seed: int = 0,
@@ -105,7 +111,8 @@ def pack_voxels(
     turned about z by each of the `angles` (degrees), and its surface fills a cube of `resolution`, `pad` from the ends.
 
     The class and the `split` column come from paths such as `chair/train/a.off` or `train_chair_0001.oc`, and `split`
-    packs only that one. In place of classes, the file `labels` may list each path with one or more numbers.
+    packs only that one. In their place, the file `labels` may list each path with a class or with several numbers.
+    Names are numbered in the order of `classes` or of the alphabet.
     """
     one_of("store", store, (None, "octree", "dense"))
     one_of("rule", rule, octrees.RULES)
@@ -117,7 +124,8 @@ def pack_voxels(
     convert = _Conversion(store, rule, resolution, pad, tuple(map(float, angles)), channels_last)
 
     root = os.path.abspath(sources.local_path(source))
-    everything = dict(_walk(root, "", (os.path.realpath(root),), os.path.realpath(out), []))
+    vacant: list[str] = []
+    everything = dict(files_below(root, out, vacant))
     found = {path: file for path, file in everything.items() if _ending(path) in _ENDINGS}
     places = {path: _place(path) for path in found}
     chosen = [path for path in found if split in (None, places[path][1])]
@@ -125,7 +133,7 @@ def pack_voxels(
         cause = f"{root!r} holds no {', '.join(_ENDINGS)} files" + f" of the split {split!r}" * bool(split)
         raise SourceError(cause, "Check the path.")
     listing = labels and os.path.abspath(sources.local_path(labels))
-    metadata, members = ({}, _listed(listing, found)) if listing else _classes(places)
+    metadata, members, notes = _listed(listing, found, classes) if listing else _classes(places, vacant, classes)
     if unlabelled := next((path for path in chosen if path not in members), None) if members or listing else None:
         cause = f"{listing!r} does not list {unlabelled!r}" if listing else f"{unlabelled!r} is in no class folder"
         raise SourceError(cause, "Give every file a label, or move it away.")
@@ -137,12 +145,11 @@ def pack_voxels(
         key, label = key_for(stem if stems[stem] == 1 else path), members.get(path, {})
         parts.append(_Part(key, found[path], convert, label, columns, size + stored_size(1) * len(label)))
     if shuffle:
-        parts.sort(key=lambda part: xxhash.xxh3_64_intdigest(f"{seed} {part.key}".encode()))
+        shuffle_by_key(parts, seed)
     parsed = sum(part.file.size for part in parts if _ending(part.file.path) == ".off")
     packed = pack(
         parts, out, metadata=metadata, processes=len(parts) >= MANY_SAMPLES or parsed > _MANY_MESH_BYTES, **options
     )
-    notes = []
     if len({places[path][1] for path in chosen}) > 1:
         notes.append("Several splits were packed together. Choose one with where(lambda c: c['split'] == 'train').")
     left_out = [path for path, file in everything.items() if path not in found and file.path != listing]
@@ -165,32 +172,38 @@ def _place(path: str) -> tuple[str | None, str | None]:
     return next(iter(folders[at + 1 :] or folders[:at][-1:]), None), folders[at].lower()
 
 
-def _classes(places: Mapping[str, tuple[str | None, str | None]]) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
-    """Number the classes of all splits, so that splits which are packed apart agree."""
-    numbers = {name: number for number, name in enumerate(sorted({name for name, _ in places.values() if name}))}
-    members = {path: {LABELS[0]: numbers[name]} for path, (name, _) in places.items() if name}
-    return {"classes": list(map(as_text, numbers))} if numbers else {}, members
+def _classes(
+    places: Mapping[str, tuple[str | None, str | None]], vacant: list[str], classes: naming.Classes | None
+) -> _Labelling:
+    """Number the classes of all splits, and the empty ones, so that splits which are packed apart agree."""
+    names = {path: as_text(name) for path, (name, _) in places.items() if name}
+    empty = [as_text(name) for name, _ in map(_place, vacant) if name and names]
+    numbering, members = naming.Numbering([*names.values(), *empty], classes, 0), {}
+    for path, name in names.items():
+        with blaming(path):
+            members[path] = {LABELS[0]: numbering[name]}
+    return numbering.metadata, members, numbering.notes
 
 
-def _listed(listing: str, found: Mapping[str, File]) -> dict[str, dict[str, Any]]:
-    """If each file has one whole number, that is its class. Anything else is a float32 vector."""
-    entries, vectors = list(listings.read(listing, _ENDINGS)), []
+def _listed(listing: str, found: Mapping[str, File], classes: naming.Classes | None) -> _Labelling:
+    """If each file has one name or one whole number, that is its class. Anything else is a float32 vector."""
+    entries, members = list(listings.read(listing, _ENDINGS)), {}
     for entry in entries:
         if entry.path not in found:
             raise entry.error(f"there is no file {entry.path!r}", "Give paths below the source folder.")
-        try:
-            vectors.append([float(value) for value in entry.values])
-        except ValueError as cause:
-            raise entry.error(str(cause), "Give numbers, with a point before any decimals.") from cause
-        if (
-            not entry.values
-            or len(entry.values) != len(entries[0].values)
-            or not all(abs(v) < 1e38 for v in vectors[-1])
-        ):
-            raise entry.error(f"the label is {entry.values!r:.80}", "Give each file equally many finite numbers.")
-    if all(len(entry.values) == 1 and re.fullmatch(r"[-+]?\d{1,18}", entry.values[0]) for entry in entries):
-        return {entry.path: {LABELS[0]: int(entry.values[0])} for entry in entries}
-    return {e.path: {LABELS[1]: np.array(vector, np.float32)} for e, vector in zip(entries, vectors, strict=True)}
+        if not entry.values or len(entry.values) != len(entries[0].values):
+            raise entry.error(f"the label is {entry.values!r:.80}", "Give each file equally many values.")
+    numbers = [[*map(number_of, entry.values)] for entry in entries]
+    if all(len(row) == 1 and not isinstance(row[0], float) for row in numbers):
+        cells = {row: entry.values[0] for row, entry in enumerate(entries)}
+        labels, metadata, notes = naming.of_cells(cells, lambda row: entries[row].place, number_of, classes, 0)
+        return metadata, {entries[row].path: {LABELS[0]: label} for row, label in labels.items()}, notes
+    for entry, row in zip(entries, numbers, strict=True):
+        if not all(number is not None and abs(number) < 1e38 for number in row):
+            raise entry.error(f"the label is {entry.values!r:.80}", "Give finite numbers, such as 1200.5.")
+        members[entry.path] = {LABELS[1]: np.array(row, np.float32)}
+    note = "The labels have decimals, so they were stored as float32 vectors. For classes, write 3 and not 3.0."
+    return {}, members, [note] * (len(numbers[0]) == 1)
 
 
 def _sizes(chosen: list[File], convert: _Conversion) -> list[int]:

@@ -154,7 +154,7 @@ def test_bad_settings_are_refused(options):
 
 
 def test_a_damaged_image_is_named_or_skipped_with_its_labels(tmp_path):
-    root = put(market(tmp_path / "in"), {"bounding_box_train/0007_c1s1_000000_00.jpg": b"not an image"})
+    root = put(market(tmp_path / "in"), {"bounding_box_train/0007_c1s1_000000_00.jpg": picture()[:1000]})
     sl.pack_reid(root, tmp_path / "out", splits=["train"])
     with pytest.raises(sl.DecodeError, match="0007_c1s1_000000_00"):
         whole(sl.open(tmp_path / "out"), ReId())

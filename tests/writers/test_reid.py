@@ -139,6 +139,13 @@ def test_a_bad_line_is_named_and_nothing_is_written(line, cause, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_file_that_is_no_image_is_named(tmp_path):
+    put(market(tmp_path / "in"), {"query/0001_c2s1_000009_00.jpg": b""})
+    with pytest.raises(sl.SourceError, match=r"0001_c2s1_000009_00\.jpg' is in no known image format"):
+        sl.pack_reid(tmp_path / "in", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
 def test_cuhk03_takes_its_split_from_json_or_a_table(tmp_path):
     root = put(tmp_path / "in", {f"images_{boxes}/{name}": TINY for boxes in ("labeled", "detected") for name in CUHK})
     with pytest.raises(sl.SourceError, match="no table"):

@@ -129,6 +129,17 @@ def test_classes_and_splits_come_from_paths(form, tmp_path):
     assert whole(dataset, Octrees())["labels"].tolist() == [1]
 
 
+def test_classes_keep_their_numbers_in_a_split_that_lacks_some(tmp_path):
+    put(tmp_path, {"all/bed/a.npy": npy(VOLUME), "all/sofa/a.npy": npy(VOLUME), "few/sofa/a.npy": npy(VOLUME)})
+    sl.pack_voxels(tmp_path / "all", tmp_path / "train")
+    sl.pack_voxels(tmp_path / "few", tmp_path / "named", classes=tmp_path / "train")
+    (tmp_path / "few/bed").mkdir()
+    sl.pack_voxels(tmp_path / "few", tmp_path / "vacant")
+    assert [sl.open(tmp_path / name).columns["cls"].tolist() for name in ("named", "vacant")] == [[1], [1]]
+    with pytest.raises(sl.SourceError, match="is not a folder"):
+        sl.pack_voxels(tmp_path / "few/sofa/a.npy", tmp_path / "file")
+
+
 def test_the_command_packs_turned_copies(tmp_path):
     root = put(tmp_path / "in", {"bed/train/a.off": CUBE, "sofa/test/a.off": CUBE, "README.txt": ""})
     options = "--store", "dense", "--resolution", 8, "--angle", 0, "--angle", 90, "--no-shuffle"
@@ -145,8 +156,14 @@ def test_the_command_packs_turned_copies(tmp_path):
     [
         ("x/a.npy 3\nx/b.npy 1\n", [3, 1]),
         ("\ufeffPoses\r\nfile;yaw;tilt\r\nx\\b.npy;1;2e1\r\n;;\r\nx\\a.npy;-0.5;4\r\n", [[-0.5, 4], [1, 20]]),
-        ("x/a.npy;1,5\nx/b.npy;2\n", "line 1: .*point before any decimals"),
-        ("x/a.npy,1,,2\nx/b.npy,1,2,\n", "line 1: "),
+        ("x/a.npy;1,5\nx/b.npy;\N{MINUS SIGN}2\n", [[1.5], [-2]]),
+        (",path,label\n0,x/a.npy,3\n1,x/b.npy,1\n", [3, 1]),
+        ("\tpath\tlabel\n0\tx/a.npy\t3\n1\tx/b.npy\t1\n", [3, 1]),
+        ("label,path\n3,x/a.npy\n1,x/b.npy\n", [3, 1]),
+        ("x/a.npy,sofa\nx/b.npy,night stand\n", [1, 0]),
+        ('x/a.npy,3\nx/b.npy,"1,200"\n', "line 2: .*not a plain whole number"),
+        ("x/a.npy 0.5\nx/b.npy nan\n", "line 2: .*finite"),
+        ("x/a.npy,1,,2\nx/b.npy,1,2,3\n", "line 1: "),
         ("x/a.npy 1 2\nx/b.npy 1\n", "line 2: .*equally many"),
         ("x/a.npy 1\nx/c.npy 1\n", "line 2: there is no file"),
         ("x/a.npy 1\n", "does not list 'x/b.npy'"),
@@ -171,7 +188,7 @@ def test_listed_labels(listing, expected, tmp_path):
         ("b.cdhw", SAMPLES["a.cdhw"][:-4], "do not fit the shape"),
         ("b.binvox", SAMPLES["a.binvox"][:-2], "hold 13 voxels"),
         ("b.binvox", SAMPLES["a.binvox"].replace(b"3 3 3", b"9999 9999 9999"), "not those of a cube"),
-        ("b.npy", npy(np.array([{}])), "allow_pickle"),
+        ("b.npy", npy(np.array([{}])), "pickled objects"),
         ("b.off", CUBE.replace("2 1 0", "2 1,5 0"), "line 5: .* is not a vertex"),
         ("b.off", CUBE.replace("2 1 0", "2 nan 0"), "line 5: .*finite"),
         ("b.off", CUBE.replace("4 2 3 7 6", "4 2 3 8 6"), "line 14: .*outside 0 to 7"),

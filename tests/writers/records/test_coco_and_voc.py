@@ -127,7 +127,7 @@ def test_files_side_by_side_from_a_tool_that_counts_from_0(tmp_path):
     (tmp_path / "a.PNG").write_bytes(picture(kind="PNG"))
     notes = " ".join(sl.pack_voc(tmp_path, tmp_path / "one").notes)
     assert "origin=0" in notes
-    assert "letter case" in notes
+    assert "look alike" in notes
     sl.pack_voc(tmp_path, tmp_path / "zero", origin=0)
     assert np.array(lists(tmp_path / "one", "boxes"))[0, :, :2].tolist() == [[0, 2], [1, 2]]
     assert np.array(lists(tmp_path / "zero", "boxes"))[0, :, :2].tolist() == [[0, 3], [2, 3]]
@@ -157,3 +157,14 @@ def test_a_missing_voc_image_is_named(tmp_path):
     source = voc(tmp_path / "in", a=CLEAN, b=CLEAN)
     (source / "JPEGImages/b.jpg").unlink()
     refused(sl.pack_voc, source, tmp_path / "out", "b.xml", "no image 'b'")
+
+
+@pytest.mark.parametrize(("mark", "flag"), [(1.0, 1), ("1", 1), (True, 1), (0.0, 0), ("0", 0), (None, 0)])
+def test_crowds_as_tools_write_them(tmp_path, mark, flag):
+    sl.pack_coco(coco(tmp_path / "in", lambda j: j["annotations"][0].update(iscrowd=mark)), tmp_path / "out")
+    assert decoded(tmp_path / "out")[2]["flags.npy"].tolist() == [flag]
+
+
+def test_misnamed_annotations_are_pointed_out(tmp_path):
+    source = coco(tmp_path / "in", lambda j: j.update(Annotations=j.pop("annotations")))
+    assert "no `annotations`" in sl.pack_coco(source, tmp_path / "out").notes[0]

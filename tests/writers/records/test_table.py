@@ -25,6 +25,8 @@ SAVED = {
     "title": "Image,,\nMy pets, 2024\n,,\n" + CLEAN,
     "empty rows and columns": "".join(f",{line},,\n,,,,\n\n" for line in CLEAN.splitlines()),
     "joined": CLEAN.replace("pics/ç", "path,label,score\npics/ç"),
+    "accents of macOS": CLEAN.replace("ç", "c\N{COMBINING CEDILLA}"),
+    "gaps": CLEAN.replace("dog,\n", "dog,#N/A\n"),
     "json lines": "\ufeff" + "\r\n\r\n".join(map(json.dumps, ROWS)),
 }
 
@@ -68,6 +70,8 @@ def test_a_table_as_it_is_saved(table, tmp_path, form):
         ("pics/a.jpg,image\npics/ç.JPEG,file\n", {}, [1, 0]),
         ("image,breed\npics/a.jpg,pug\n", {"classes": ["lab", "pug"]}, [1]),
         ("path,label\npics/a.jpg,10\npics/ç.JPEG,2\n", {"classes": ["10", "2"]}, [0, 1]),
+        ("pics/a.jpg,é e\npics/ç.JPEG,e\N{COMBINING ACUTE ACCENT}\N{NO-BREAK SPACE}e\n", {}, [0, 0]),
+        ("path,label\npics/a.jpg,nan\n", {"classes": ["cmn", "nan"]}, [1]),
         ("x,label,Y\npics/a.jpg,1,2\n", {"path": "X", "label": "y"}, [2]),
     ],
 )
@@ -108,6 +112,9 @@ BAD = {
     "line 3: it has no label": CLEAN.replace("cat", ""),
     "line 3: it has no path": CLEAN.replace("pics/b 1.v2.png", ""),
     "line 3: its label '#N/A'": CLEAN.replace("dog", "1").replace("cat", "#N/A"),
+    "line 3: its label 'NaN' marks a missing value": CLEAN.replace("cat", "NaN"),
+    "line 2: its label '1,200'": CLEAN.replace("dog", '"1,200"').replace("cat", "7"),
+    "line 2: its label '1.000'": CLEAN.replace("dog", "1.000").replace("cat", "7"),
     "line 2: its label '1.5'": CLEAN.replace("dog", "1.5"),
     "line 3: the row has 4 cells": CLEAN.replace("cat", "cat, black"),
     "line 3: this is no row of CSV": CLEAN.replace("cat", '"cat'),
