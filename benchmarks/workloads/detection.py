@@ -23,7 +23,7 @@ BATCH = 32
 
 
 def describe(source: Source) -> str:
-    origin = photos.describe(source).partition(":")[0]
+    origin = photos.origin(source)
     return f"{origin} with made-up boxes: resize to {SIDE} x {SIDE}, flip, normalise, pad boxes, batches of {BATCH}"
 
 

@@ -1,23 +1,18 @@
 """JPEG photos to float32 training crops."""
 
 import io
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from importlib import import_module
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
-from benchmarks import images
-from benchmarks.batching import CORES, WORKERS, in_order
-from benchmarks.checks import Roughly, Tally
-from benchmarks.workload import Batch, Contestant, Job, Sample, Source, Summary, Workload
+from benchmarks import imaging
+from benchmarks.images import Recipe
+from benchmarks.workload import Sample, Source
 
-BATCH = 64
+RECIPE = Recipe((224, 224), "random", flip=True, batch=64)
 SYNTHETIC = 128
 
 
@@ -34,15 +29,20 @@ def _synthesise(seed: int) -> bytes:
     for cells, strength in ((4, 40), (16, 20), (64, 14), (256, 12)):
         noise = Image.fromarray(rng.integers(0, 256, (cells, cells, 3), dtype=np.uint8))
         pixels += (np.asarray(noise.resize(size, Image.Resampling.BICUBIC)) - 127.5) * (strength / 64)
+    return saved(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), 88, "4:4:4")
+
+
+def saved(picture: Image.Image, quality: int, subsampling: str = "4:2:0") -> bytes:
     out = io.BytesIO()
-    Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(out, "JPEG", quality=88, subsampling="4:4:4")
+    picture.save(out, "JPEG", quality=quality, subsampling=subsampling)
     return out.getvalue()
 
 
-def describe(source: Source) -> str:
+def origin(source: Source) -> str:
     files = _files(source)
-    origin = f"{min(len(files), source.count):,} photos" if files else "SYNTHETIC images, as no photos were found"
-    return f"JPEGs (from {origin}): random crop to {images.SIDE}, flip, normalise, float32 CHW, batches of {BATCH}"
+    if not files:
+        return "JPEGs (from SYNTHETIC images, as no photos were found)"
+    return f"JPEGs (from {min(len(files), source.count):,} photos)"
 
 
 def samples(source: Source) -> Iterator[Sample]:
@@ -53,70 +53,10 @@ def samples(source: Source) -> Iterator[Sample]:
         yield f"{index:09d}", files[label].read_bytes() if files else made[label], label
 
 
-def summarise(batches: Iterable[Batch]) -> Summary:
-    tally, sums = Tally(), torch.zeros(2, 3)
-    for batch in batches:
-        tally.add(batch, "jpg", tuple(batch["jpg"].shape[1:]))
-        for image in batch["jpg"]:
-            sums += torch.stack([image.mean((1, 2)), image.square().mean((1, 2))])
-    count = len(tally.labels)
-    mean, square = sums / count
-    # The first term allows for different resampling, the second for different crops.
-    tolerance = 0.01 + 2 / count**0.5
-    return {
-        **tally.summary(),
-        "pixel means": Roughly(mean.tolist(), tolerance),
-        "pixel deviations": Roughly((square - mean**2).sqrt().tolist(), tolerance),
-    }
+def pictures(source: Source) -> list[Image.Image]:
+    """Return some of the photos, decoded, for other workloads to make their images from."""
+    few = samples(replace(source, count=SYNTHETIC))
+    return [Image.open(io.BytesIO(data)).convert("RGB") for _, data, _ in few]
 
 
-def _collate(values: Sequence[bytes], labels: Sequence[int], decoder: str) -> Batch:
-    return images.normalise(images.crop(values, labels, decoder))
-
-
-class _NormalisedByCaller:
-    """Workers send uint8, a quarter of the bytes."""
-
-    def __init__(self, loader: Iterable[Batch]) -> None:
-        self.loader = loader
-
-    def __iter__(self) -> Iterator[Batch]:
-        return map(images.normalise, self.loader)
-
-
-def _shardline(library: ModuleType, folder: Path, source: Source) -> Job:
-    image = library.sl.Image(images.SIDE, crop="random", flip=True, mean=images.MEAN, std=images.STD)
-    return Job(library.shuffled(folder).batch(BATCH).decode({"jpg": image, "cls": int}).prefetch())
-
-
-def _dali(library: ModuleType, folder: Path, source: Source, **settings: Any) -> Job:
-    return Job(library.Photos(folder, BATCH, **settings))
-
-
-def _peer(library: ModuleType, folder: Path, source: Source, decoder: str, normalise: str, **settings: Any) -> Job:
-    # Imported before the workers are forked, or each would spend seconds on it.
-    import_module("torchvision")
-    if normalise == "worker":
-        return Job(library.load(folder, BATCH, partial(_collate, decoder=decoder), **settings))
-    return Job(_NormalisedByCaller(library.load(folder, BATCH, partial(images.crop, decoder=decoder), **settings)))
-
-
-_OPTIONS = {"workers": WORKERS[:2], "decoder": tuple(images.DECODERS), "normalise": ("worker", "caller")}
-
-WORKLOAD = Workload(
-    describe=describe,
-    count=2048,
-    target=1.15,
-    member="jpg",
-    samples=samples,
-    reference=lambda source: in_order(samples(source), BATCH, partial(_collate, decoder="pillow")),
-    summarise=summarise,
-    contestants=(
-        Contestant("shardline", _shardline),
-        Contestant("dali", _dali, {"threads": (CORES, CORES * 3 // 2, CORES * 2), "decoder": ("fused", "whole")}),
-        Contestant("webdataset", _peer, _OPTIONS),
-        Contestant("litdata", _peer, {**_OPTIONS, "backend": ("process", "thread")}),
-        Contestant("mosaic", _peer, _OPTIONS),
-        Contestant("datasets", _peer, _OPTIONS),
-    ),
-)
+WORKLOAD = imaging.workload(RECIPE, origin, samples, count=4096, target=2)
