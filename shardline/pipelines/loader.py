@@ -37,6 +37,9 @@ class Loader:
     After `load_state_dict`, after an error, and in an endless stream, it goes on from the next undelivered batch.
     """
 
+    batch_sampler = None
+    """Lightning reads this of anything that has a `sampler`."""
+
     def __init__(
         self,
         population: Population,
@@ -60,8 +63,8 @@ class Loader:
         self._world, self._delivered = 1, 0
         self._then: int | None = None
         """The epoch that a new loop starts, once a loop has taken batches of this one."""
-        self._ahead = 0
-        """How many of the delivered batches a trainer holds back."""
+        self._ahead: int | None = None
+        """How many of an endless stream's delivered batches a trainer holds back, once that is known."""
         self._inherited: tuple[int, int] | None = None
         self._running: object | None = None
         self._shared, self._stats = SharedEpoch(), Stats()
@@ -73,6 +76,9 @@ class Loader:
             epoch = self._shared.claim(worker)
             if epoch != self._place.epoch or self._delivered:
                 self._move(self._place.at_start_of(epoch))
+        elif self._ahead:
+            self._move(self._reached())
+            self._ahead = None
         return self._loop(worker)
 
     def __len__(self) -> int:
@@ -167,12 +173,12 @@ class Loader:
     def _follow_trainer(self, epoch: int) -> None:
         if not self._population.endless:
             self.set_epoch(epoch)
-        elif self._running and self._delivered == 1:
-            # The trainer's epoch is only beginning, so it took that batch to look ahead, as it will from now on.
-            self._ahead = 1
+        elif self._ahead is None:
+            # Training is only beginning, so a batch that is out was taken to look ahead, as one will be from now on.
+            self._ahead = int(bool(self._running) and self._delivered == 1)
 
     def _reached(self) -> Place:
-        return self._place.after(self._world, max(self._delivered - self._ahead, 0))
+        return self._place.after(self._world, max(self._delivered - (self._ahead or 0), 0))
 
     def _coming(self) -> Place:
         claimed = None if dataloader_worker() else self._shared.claimed

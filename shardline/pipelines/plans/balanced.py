@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardline.errors import UsageError
-from shardline.pipelines.plans.deal import Rule, ranges
+from shardline.pipelines.plans.deal import ranges
+from shardline.pipelines.plans.rule import Rule
 from shardline.pipelines.plans.selection import Selection
 from shardline.pipelines.plans.units import Setting, Spans
 from shardline.shards import chance

@@ -1,7 +1,7 @@
 """How many samples of each length every shard has: all that a plan needs to know before it reads an index."""
 
 import array
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -32,6 +32,14 @@ class Census:
             population.memo[column, exact] = census
         return population.memo[column, exact]
 
+    def merged(self, size: int, key: int) -> "Census":
+        """Join neighbouring classes that are small into ones of about `size` samples, at edges that the key moves."""
+        counts = self.cells.sum(axis=0, dtype=np.int64)
+        bins = (np.cumsum(counts) - counts + key % size) // size
+        firsts = np.flatnonzero(np.diff(bins, prepend=-1))
+        cells = np.add.reduceat(self.cells, firsts, axis=1, dtype=self.cells.dtype)
+        return replace(self, cells=cells, lengths=np.maximum.reduceat(self.lengths, firsts))
+
 
 def _used(population: Population) -> list[int]:
     drawn = np.full(len(population.selection.counts), not population.draws)
@@ -42,7 +50,8 @@ def _used(population: Population) -> list[int]:
 
 def _summarised(population: Population, column: str) -> Census:
     selection, used = population.selection, _used(population)
-    counts, figures = array.array("I"), array.array("q")
+    dtype = np.min_scalar_type(selection.counts.max())
+    counts, figures = array.array(dtype.char), array.array("q")
 
     def damaged(number: int) -> ShardError:
         cause = f"the manifest's summary of {column!r} does not fit the shard"
@@ -61,9 +70,11 @@ def _summarised(population: Population, column: str) -> Census:
     if (wrong := ((table < 0).any(axis=1) | (stops != length_class(longest) + 1))[used]).any():
         raise damaged(used[wrong.argmax()])
 
-    classes, values = np.arange(stops.max()), np.frombuffer(counts, np.uint32)
-    cells = np.zeros((len(table), len(classes)), np.min_scalar_type(values.max(initial=0)))
-    cells[(classes >= firsts[:, None]) & (classes < stops[:, None])] = values
+    classes, values = np.arange(stops.max()), np.frombuffer(counts, dtype)
+    cells = np.zeros((len(table), len(classes)), dtype)
+    listed = classes >= firsts[:, None]
+    listed &= classes < stops[:, None]
+    cells[listed] = values
     if (wrong := (cells.sum(axis=1, dtype=np.int64) != selection.counts)[used]).any():
         raise damaged(used[wrong.argmax()])
     return Census(cells, np.minimum(longest_in(classes), longest.max()), totals, longest)

@@ -1,8 +1,4 @@
-"""Cut a row of units into batches and deal them to ranks, by arithmetic on counts alone.
-
-Units are samples, packed rows or balanced batches. They lie sorted by class, where a class is a range of lengths.
-A *round* gives one batch to each rank.
-"""
+"""Deal the batches of a row of units to ranks. `rule` explains units, classes and rounds."""
 
 import functools
 import math
@@ -10,71 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shardline.pipelines.plans.rule import Rule
 from shardline.shards import chance
 from shardline.shards.native import Array, Ints
 
-Runs = list[tuple[int, int]]
-"""Consecutive batches, as pairs of a size and how many batches have it."""
-
 _GOLDEN = (math.sqrt(5) - 1) / 2
-
-
-@dataclass(frozen=True, slots=True)
-class Rule:
-    """A batch that holds a unit of class c has at most `caps[c]` units. Its classes' `lengths` differ by a factor
-    of at most `reach`."""
-
-    caps: Ints
-    lengths: Ints
-    reach: float = math.inf
-    drop_last: bool = False
-
-    @classmethod
-    def plain(cls, size: int, drop_last: bool = False) -> "Rule":
-        return cls(np.array([size]), np.array([1]), drop_last=drop_last)
-
-    def cut(self, counts: Ints, world: int) -> Runs:
-        """Return whole rounds of batches. A batch is empty only if there are fewer units than batches."""
-        if len(counts) == 1:
-            return self._even(int(counts[0]), int(self.caps[0]), world)
-        runs = self._fill(counts)
-        missing = -sum(count for _, count in runs) % world
-        while missing and (largest := max(size for size, _ in runs)) > 1:
-            at = max(at for at, (size, _) in enumerate(runs) if size == largest)
-            halved = min(runs[at][1], missing)
-            parts = [(largest, runs[at][1] - halved), (largest - largest // 2, halved), (largest // 2, halved)]
-            runs[at : at + 1] = [run for run in parts if run[1]]
-            missing -= halved
-        return [*runs, (0, missing)]
-
-    def _even(self, total: int, size: int, world: int) -> Runs:
-        full, left = divmod(total, size * world)
-        if not left:
-            return [(size, full * world)]
-        # A remainder that would leave some rank with under two samples is shared with the round before it.
-        shared = 1 if full and world > 1 and size > 1 and left < 2 * world and not self.drop_last else 0
-        batches = (1 + shared) * world
-        small, larger = divmod(left + shared * size * world, batches)
-        return [(size, (full - shared) * world), (small + 1, larger), (small, batches - larger)]
-
-    def _fill(self, counts: Ints) -> Runs:
-        runs: Runs = []
-        held = newest = shortest = previous = 0
-        for count, cap, length in zip(counts.tolist(), self.caps.tolist(), self.lengths.tolist(), strict=True):
-            if not count:
-                continue
-            if held and (held >= cap or length > self.reach * max(shortest, 1e-9)):
-                # Ending the batch inside a class, not at its edge, lets the shuffle change what the batch holds.
-                moved = newest // 2 if length <= self.reach * previous and newest // 2 < cap else 0
-                runs.append((held - moved, 1))
-                held, shortest = moved, previous
-            if not held or held + count >= cap:
-                shortest = length
-            full, held = divmod(held + count, cap)
-            if full:
-                runs.append((cap, full))
-            newest, previous = min(held, count), length
-        return [*runs, (held, 1)] if held else runs
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +35,7 @@ class Deal:
     def __init__(self, rule: Rule, counts: Ints, world: int, key: int | None) -> None:
         self.world, self._key = world, key
         self._class_starts = np.concatenate([[0], np.cumsum(counts)])
-        sizes, batches = np.array(rule.cut(counts, world), np.int64).T
+        sizes, batches = np.array(rule.cut(counts, world, key), np.int64).T
         run_ends = np.cumsum(batches)
         self.steps = int(counts[0] // (rule.caps[0] * world) if rule.drop_last else run_ends[-1] // world)
         self.has_fillers = not rule.drop_last and bool(batches[sizes == 0].any())

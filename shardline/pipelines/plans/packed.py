@@ -7,9 +7,10 @@ import numpy as np
 
 from shardline.errors import UsageError
 from shardline.pipelines.plans.census import Census
-from shardline.pipelines.plans.deal import Rule, split
+from shardline.pipelines.plans.deal import split
 from shardline.pipelines.plans.order import shuffled
 from shardline.pipelines.plans.population import Pieces
+from shardline.pipelines.plans.rule import Rule
 from shardline.pipelines.plans.units import Setting, Spans
 from shardline.shards import chance
 from shardline.shards.catalog import groups

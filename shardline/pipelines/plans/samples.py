@@ -8,8 +8,8 @@ import numpy as np
 
 from shardline.errors import UsageError
 from shardline.pipelines.plans.census import Census
-from shardline.pipelines.plans.deal import Rule
 from shardline.pipelines.plans.population import Pieces
+from shardline.pipelines.plans.rule import Rule
 from shardline.pipelines.plans.units import Setting, Spans
 from shardline.shards.catalog import groups
 from shardline.shards.native import Array, Ints
@@ -36,6 +36,9 @@ class Bucket:
 
     def units(self, setting: Setting) -> "BucketedSamples":
         census, selection = Census.of(setting.population, self.by, self.exact), setting.population.selection
+        if self.budget is None and self.size and not self.exact and setting.population.seed is not None:
+            # In classes that are smaller than a batch, the shuffle could not change which samples meet.
+            census = census.merged(self.size + (self.size + 1) // 2, setting.key("classes"))
         caps = np.full(len(census.lengths), self.size or self.budget)
         if self.budget is not None:
             if census.lengths[-1] > self.budget:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from shardline.pipelines.plans.deal import Rule
 from shardline.pipelines.plans.order import Window, shuffled
 from shardline.pipelines.plans.population import Population
+from shardline.pipelines.plans.rule import Rule
 from shardline.shards.native import Ints
 
 
