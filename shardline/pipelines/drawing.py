@@ -1,6 +1,7 @@
 """Tell from a function's code whether it can reach a global random generator, however rarely it does."""
 
 import contextlib
+import dis
 import functools
 import inspect
 import itertools
@@ -8,7 +9,7 @@ import random
 import sys
 from collections import deque
 from collections.abc import Iterator
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def may_draw(function: Any) -> bool:
     while waiting and len(seen) < _MOST_OBJECTS:
         (value, owner), names = waiting.popleft()
         if isinstance(value, FunctionType):
-            names = frozenset(_names(value.__code__))
+            names = frozenset(name for code in _codes(value.__code__) for name in code.co_names)
         if isinstance(value, str | bytes | int | float | np.ndarray | None) or (id(value), names) in seen:
             continue
         seen[id(value), names] = value
@@ -60,12 +61,7 @@ def _reached(value: Any, owner: Any, names: list[str]) -> Iterator[Reached]:
     elif isinstance(value, FunctionType):
         values = [vars(value).get("__wrapped__")]
         if not _is_opaque(value):
-            values += [owner, value.__defaults__, value.__kwdefaults__, *(value.__closure__ or ())]
-            # A name that is no global may be a module that the function imports itself.
-            values += [value.__globals__.get(name, sys.modules.get(name)) for name in names]
-    elif isinstance(value, CellType):
-        with contextlib.suppress(ValueError):  # The variable is not set yet.
-            values = [value.cell_contents]
+            values += [owner, value.__defaults__, value.__kwdefaults__, *_outer_values(value)]
     elif isinstance(value, functools.partial):
         values = [value.func, value.args, value.keywords]
     elif type(value) in (list, tuple, dict):
@@ -79,11 +75,34 @@ def _reached(value: Any, owner: Any, names: list[str]) -> Iterator[Reached]:
     yield from ((found, None) for found in values)
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _outer_values(function: FunctionType) -> list[Any]:
+    """Return the globals, the closure's values and the imports that a function uses. Of a module, only the attribute
+    that it takes counts, so that `rng.normal(np.sum(x))` is not taken for `np.random.normal`."""
+    scope = dict(function.__globals__)
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # The variable is not set yet.
+            scope[name] = cell.cell_contents
+    values: list[Any] = []
+    module = None
+    for step in (step for code in _codes(function.__code__) for step in dis.get_instructions(code)):
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"):
+            values.append(scope.get(step.argval))
+        elif step.opname == "IMPORT_NAME":
+            values += map(sys.modules.get, (step.argval.partition(".")[0], step.argval))
+        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and module:
+            values[-1] = vars(module).get(step.argval)
+        elif step.opname != "EXTENDED_ARG" or not module:
+            module = None
+            continue
+        module = values[-1] if isinstance(values[-1], ModuleType) else None
+    return values
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from _codes(constant)
 
 
 def _package(value: Any) -> str:

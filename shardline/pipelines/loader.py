@@ -18,7 +18,7 @@ from shardline.pipelines.plans.packed import Pack
 from shardline.pipelines.plans.population import Population
 from shardline.pipelines.plans.stream import UNCOUNTED, UNKNOWN, Plan, plan_of
 from shardline.pipelines.plans.units import Batching
-from shardline.pipelines.ranks import SharedEpoch, Worker, dataloader_worker, find_rank, in_process_group
+from shardline.pipelines.ranks import SharedEpoch, Worker, dataloader_worker, find_rank
 from shardline.pipelines.recipe import Recipe
 from shardline.pipelines.running import Options, Runner
 from shardline.pipelines.state import Place
@@ -65,7 +65,8 @@ class Loader:
         """The epoch that a new loop starts, once a loop has taken batches of this one."""
         self._ahead: int | None = None
         """How many of an endless stream's delivered batches a trainer holds back, once that is known."""
-        self._inherited: tuple[int, int] | None = None
+        self._inherited: tuple[int, tuple[int, int]] | None = None
+        """The process that unpickled this loader, and the rank and world size of the one that pickled it."""
         self._running: object | None = None
         self._shared, self._stats = SharedEpoch(), Stats()
         self._begin_process()
@@ -151,6 +152,7 @@ class Loader:
 
     def __setstate__(self, values: dict[str, Any]) -> None:
         vars(self).update(values, _recipe=cloudpickle.loads(values["_recipe"]))
+        self._inherited = os.getpid(), values["_inherited"]
         self._begin_process()
 
     def _begin_process(self) -> None:
@@ -166,8 +168,8 @@ class Loader:
 
     def _rank(self) -> tuple[int, int]:
         # Ranks are looked up late, since a loader is often built before the process group.
-        if self._inherited and dataloader_worker() and not in_process_group():
-            return self._inherited
+        if self._inherited and self._inherited[0] == os.getpid() and dataloader_worker():
+            return self._inherited[1]
         return find_rank(*self._given)
 
     def _follow_trainer(self, epoch: int) -> None:

@@ -32,14 +32,9 @@ def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
     return rank, world_size
 
 
-def in_process_group() -> bool:
-    distributed = sys.modules.get("torch.distributed")
-    return bool(distributed and distributed.is_available() and distributed.is_initialized())
-
-
 def _detected() -> tuple[int, int]:
-    if in_process_group():
-        distributed = sys.modules["torch.distributed"]
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
     for names in _LAUNCHERS:
         if all(os.environ.get(name) for name in names):

@@ -15,7 +15,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
 
 def wrap(loader, workers, context="fork", **options):
-    return DataLoader(loader, None, num_workers=workers, multiprocessing_context=context if workers else None, **options)
+    return DataLoader(
+        loader, None, num_workers=workers, multiprocessing_context=context if workers else None, **options
+    )
 
 
 def epochs(loader, count=3):
@@ -33,7 +35,7 @@ def test_workers_give_the_loaders_own_batches_epoch_after_epoch(kind, workers, p
     assert epochs(wrapped, 1) == epochs(direct, 1)
     wrapped.set_epoch(1)
     direct.set_epoch(1)
-    assert epochs(outer, 1) == epochs(direct, 1)
+    assert len(outer) == len(direct) and epochs(outer, 1) == epochs(direct, 1)
 
 
 def test_spawned_workers_take_lambdas_and_the_rank_of_their_parent(monkeypatch):

@@ -88,6 +88,21 @@ def imports_late(x):
     return late.choice(x)
 
 
+def takes_an_alias(x):
+    module = np.random
+    return module.permutation(x)
+
+
+def imports_a_name(x):
+    from random import choice
+
+    return choice(x)
+
+
+def closing_over(module):
+    return lambda x: [module.randint(0, value) for value in x]
+
+
 def helper(x, scale):
     return [gauss(value, scale) for value in x]
 
@@ -106,6 +121,9 @@ CHAIN, CALM, OWN = Chain(abs, Jitter()), Chain(abs, torch.nn.ReLU()), np.random.
         lambda x: CHAIN(x),
         functools.partial(helper, scale=2),
         imports_late,
+        imports_a_name,
+        takes_an_alias,
+        closing_over(random),
         CHAIN,
         torch.nn.Sequential(torch.nn.ReLU(), Jitter()),
     ],

@@ -100,7 +100,11 @@ def test_a_copy_runs_on_its_own(clone):
 
 @pytest.mark.parametrize(
     "names",
-    [("RANK", "WORLD_SIZE"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")],
+    [
+        ("RANK", "WORLD_SIZE"),
+        ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+        ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+    ],
 )
 def test_the_rank_comes_from_the_launcher_even_after_the_loader_is_built(monkeypatch, names):
     loader = fresh()
