@@ -26,21 +26,25 @@ def write(folder: Path, kinds: Sequence[np.ndarray], shards: int, sample_bytes: 
     entries: list[manifest.Entry] = []
     for number in range(shards):
         name, lengths = f"{number:06d}.tar", kinds[number % len(kinds)]
-        paths = folder / name, Path(manifest.index_path(str(folder), name))
+        paths = folder / name, _index_of(folder, name)
         if number < len(kinds):
             table = pa.table({index.KEY: np.arange(len(lengths)).astype(str), "length": lengths})
             paths[1].write_bytes(data := index.encode(table))
             with paths[0].open("wb") as file:
                 file.truncate(len(lengths) * sample_bytes)
-            known = {"index": xxhash.xxh64_hexdigest(data), "lengths": index.summarise(table)}
+            known = {"index": xxhash.xxh64_hexdigest(data), "index_bytes": len(data), "lengths": index.summarise(table)}
         else:
             model = entries[number % len(kinds)]
             paths[0].hardlink_to(folder / model.name)
-            paths[1].hardlink_to(manifest.index_path(str(folder), model.name))
-            known = {"index": model.index, "lengths": model.lengths}
+            paths[1].hardlink_to(_index_of(folder, model.name))
+            known = {"index": model.index, "index_bytes": model.index_bytes, "lengths": model.lengths}
         sizes = {"bytes": len(lengths) * sample_bytes, "samples": len(lengths)}
-        entries.append(manifest.Entry(name=name, checksum=f"{number:016x}", edges="0" * 16, **sizes, **known))
+        entries.append(manifest.Entry(name=name, checksum=f"{number:016x}", **sizes, **known))
     (folder / manifest.NAME).write_bytes(manifest.Manifest(entries, {}).encode())
+
+
+def _index_of(folder: Path, name: str) -> Path:
+    return folder / manifest.INDEX_FOLDER / f"{name}.parquet"
 
 
 def plan_of(loader: sl.Loader) -> Epoch:
