@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench bench-writers
 
 demo: .venv/.installed
 	$(BIN)/shardline demo
@@ -17,6 +17,10 @@ lint: .venv/.installed-dev
 
 bench: .venv/.installed-dev .venv-peers/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-writers: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.pack_sequences
+	$(BIN)/python -m benchmarks.pack_vision
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,33 +1,29 @@
-"""Time each record writer at the usual size and at ten times that, and pack a COCO file as large as train2017's.
+"""Time each vision writer at the usual size and at ten times that, and pack a COCO file as large as train2017's.
 
 Each pack is a run of the command, so its start is included. The sources are made up, and lie in the page cache.
 """
 
 import argparse
-import contextlib
 import json
 import os
 import random
 import shutil
 import struct
-import subprocess
-import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 import lmdb
+import numpy as np
 from PIL import Image
 
-from benchmarks import annotated, memory, report
-from benchmarks.process import _OFFLINE
+from benchmarks import annotated, packing, report
 from benchmarks.workload import Source
-from benchmarks.workloads import photos
+from benchmarks.workloads import octrees, photos, reid
 from shardline.writers.protos import message
 from shardline.writers.tfrecord_file import checksum
 
-USUAL = 2048
+USUAL_PHOTOS, USUAL_CROPS, USUAL_OCTREES, USUAL_MESHES = 2048, 12_936, 4096, 400
 COCO_IMAGES, COCO_BOXES, COCO_BYTES = 118_287, 860_001, 450e6
 MEMORY_LIMIT = 2e9
 
@@ -101,39 +97,52 @@ WRITERS: dict[str, Callable[[Path, Path], object]] = {
 }
 
 
-def _family(pid: int) -> Iterator[int]:
-    yield pid
-    for children in Path(f"/proc/{pid}/task").glob("*/children"):
-        for child in children.read_text().split():
-            yield from _family(int(child))
+def _people(target: Path, times: float) -> int:
+    reid.write_loose(target, Source(round(USUAL_CROPS * times), None))
+    return sum(1 for _ in target.rglob("*.jpg"))
 
 
-def pack(kind: str, source: Path, count: int) -> tuple[float, int, int]:
-    """Return the seconds, the bytes written, and the peak resident memory of the command and its workers together."""
-    out, began, peak = source.parent / "out", time.perf_counter(), 0
-    command = [sys.executable, "-m", "shardline", "pack", kind, source, out]
-    with subprocess.Popen(command, env=os.environ | _OFFLINE, stdout=subprocess.PIPE, text=True) as child:
-        while child.poll() is None:
-            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                peak = max(peak, sum(memory.read(pid).resident for pid in _family(child.pid)))
-            time.sleep(0.02)
-        seconds, printed = time.perf_counter() - began, child.communicate()[0]
-    if child.returncode or f"{count:,} samples" not in printed:
-        raise SystemExit(f"FAILED {kind}: expected {count:,} samples. {printed}")
-    written = sum(path.stat().st_size for path in out.glob("*.tar"))
-    shutil.rmtree(out)
-    return seconds, written, peak
+def _octrees(target: Path, times: float) -> int:
+    target.mkdir()
+    for key, data, label in octrees.samples(Source(count := max(2, round(USUAL_OCTREES * times)), None)):
+        (target / f"train_class{label}_{key}.oc").write_bytes(data)
+    return count
 
 
-def time_writers(folder: Path, count: int, kinds: Iterable[str]) -> None:
-    annotated.write_coco(folder, photos.samples(Source(count, None)))
-    for kind in kinds:
-        source = folder / kind
-        WRITERS[kind](source, folder)
-        os.sync()
-        seconds, written, peak = pack(kind, source, count)
-        figures = f"{seconds:.2f} | {count / seconds:,.0f} | {written / seconds / 1e6:,.0f} | {peak / 1e6:,.0f}"
-        print(f"| {kind} | {count:,} | {figures} |", flush=True)
+def _meshes(target: Path, times: float) -> int:
+    """Rings of 4,096 vertices and 8,192 triangles."""
+    row, column = np.indices((64, 64)).reshape(2, -1)
+    radius, turn, corner = 2 + np.cos(column * np.pi / 32), row * np.pi / 32, lambda r, c: r % 64 * 64 + c % 64
+    faces = [
+        np.stack([corner(row, column), corner(row + n, column + 1 - n), corner(row + 1, column + 1)], 1) for n in (0, 1)
+    ]
+    (target / "ring").mkdir(parents=True)
+    with (first := target / "ring" / "0.off").open("w") as file:
+        vertices = np.stack([radius * np.cos(turn), radius * np.sin(turn), np.sin(column * np.pi / 32)], 1)
+        np.savetxt(file, vertices, "%.6f", header="OFF\n4096 8192 0", comments="")
+        np.savetxt(file, np.concatenate(faces), "3 %d %d %d")
+    for number in range(1, count := max(2, round(USUAL_MESHES * times))):
+        os.link(first, first.with_name(f"{number}.off"))
+    return count
+
+
+OTHERS = {"reid": ("reid", _people), "octrees": ("voxels", _octrees), "meshes": ("voxels", _meshes)}
+
+
+def time_writers(folder: Path, times: float, names: Collection[str]) -> Iterator[str]:
+    folder.mkdir()
+    count = max(2, round(USUAL_PHOTOS * times))
+    if WRITERS.keys() & names:
+        annotated.write_coco(folder, photos.samples(Source(count, None)))
+    for name in (name for name in (*WRITERS, *OTHERS) if name in names):
+        source = folder / name
+        if name in WRITERS:
+            WRITERS[name](source, folder)
+            yield packing.run(name, source, folder / "out", count).row(name)
+        else:
+            kind, write = OTHERS[name]
+            run = packing.run(kind, source, folder / "out", write(source, times))
+            yield run.row(kind if kind == name else f"{kind} ({name})")
         (shutil.rmtree if source.is_dir() else os.unlink)(source)
     shutil.rmtree(folder)
 
@@ -161,7 +170,7 @@ def write_large_coco(folder: Path, scale: float) -> int:
 def check_memory(folder: Path, scale: float) -> None:
     count = write_large_coco(folder, scale)
     size = (folder / annotated.INSTANCES).stat().st_size
-    seconds, _, peak = pack("coco", folder / annotated.INSTANCES, count)
+    _, seconds, _, peak = packing.run("coco", folder / annotated.INSTANCES, folder / "out", count)
     print(
         f"\nA COCO file of {size / 1e6:,.0f} MB with {count:,} images and {round(COCO_BOXES * scale):,} boxes packs in "
         f"{seconds:.1f} s, with a peak of {peak / 1e6:,.0f} MB (limit {MEMORY_LIMIT / 1e6:,.0f} MB)."
@@ -171,18 +180,21 @@ def check_memory(folder: Path, scale: float) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.pack_records", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=[*WRITERS, "memory"], default=[*WRITERS, "memory"])
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies every size; at 1, 7 GB of disk are needed")
+    parser = argparse.ArgumentParser("python -m benchmarks.pack_vision", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=(names := [*WRITERS, *OTHERS, "memory"]), default=names)
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies every size; at 1, 8 GB of disk are needed")
     parser.add_argument("--work", type=Path, default=".bench", help="where the data is made")
     given = parser.parse_args()
     given.work.mkdir(parents=True, exist_ok=True)
-    print(f"# Record writers on {report.MACHINE}")
+    print(f"# Vision writers on {report.MACHINE}")
     with tempfile.TemporaryDirectory(dir=given.work.absolute()) as work:
-        if kinds := [kind for kind in WRITERS if kind in given.only]:
-            print("\n| Writer | Samples | Seconds | Samples/s | MB/s | Peak MB |\n|---|--:|--:|--:|--:|--:|")
+        if names := [name for name in given.only if name != "memory"]:
+            # A first small run compiles the kernels, which happens once for an installation.
+            list(time_writers(Path(work, "sources"), 0, names))
+            print(f"\n{packing.HEADER}")
             for times in (1, 10):
-                time_writers(Path(work, "sources"), max(2, round(USUAL * times * given.scale)), kinds)
+                for row in time_writers(Path(work, "sources"), times * given.scale, names):
+                    print(row, flush=True)
         if "memory" in given.only:
             check_memory(Path(work, "coco"), given.scale)
 
