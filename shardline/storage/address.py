@@ -3,7 +3,7 @@
 import abc
 import io
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -103,8 +103,9 @@ class WritableStore(Store):
 
 
 class Lock(Protocol):
-    def confirm(self) -> None:
-        """Raise if another writer has taken over."""
+    @property
+    def confirm(self) -> Callable[[], None]:
+        """Raises if another writer has taken over. It can be pickled, so that workers can ask too."""
 
     def close(self) -> None: ...
 

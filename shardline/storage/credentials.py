@@ -11,6 +11,7 @@ from shardline.optional import extra
 
 # obstore asks again five minutes before the time that it is given. botocore's keys last at least ten more.
 _ASK_AGAIN = datetime.timedelta(minutes=6)
+_GOOGLE_KEYS = {"service_account", "service_account_key", "application_credentials", "credential_provider"}
 
 Connection = tuple[type, dict[str, Any]]
 """One of obstore's classes, and its arguments besides the bucket."""
@@ -61,16 +62,17 @@ def s3(bucket: str, options: dict[str, Any]) -> Connection:
 def google(bucket: str, options: dict[str, Any]) -> Connection:
     if endpoint := options.pop("endpoint", os.environ.get("STORAGE_EMULATOR_HOST")):
         options = {"base_url": endpoint if "://" in endpoint else f"http://{endpoint}", **options}
-    own = {"skip_signature", "service_account", "service_account_key", "application_credentials", "bearer_token"}
-    if own & options.keys() or "credential_provider" in options:
+    # obstore signs writes even with skip_signature, and would ask the machine's metadata address for the token.
+    anonymous = {"skip_signature": True, "credential_provider": lambda: {"token": "anonymous", "expires_at": None}}
+    if options.keys() & _GOOGLE_KEYS:
         return GCSStore, options
-    if os.environ.get("STORAGE_EMULATOR_HOST"):
-        return GCSStore, {"skip_signature": True, **options}
+    if options.get("skip_signature") or os.environ.get("STORAGE_EMULATOR_HOST"):
+        return GCSStore, {**options, **anonymous}
     auth, transport = extra("google.auth"), extra("google.auth.transport.requests")
     try:
         found, _ = auth.default(scopes=["https://www.googleapis.com/auth/devstorage.read_write"])
     except auth.exceptions.DefaultCredentialsError:
-        return GCSStore, {"skip_signature": True, **options}
+        return GCSStore, {**options, **anonymous}
 
     def token() -> dict[str, Any]:
         found.refresh(transport.Request())

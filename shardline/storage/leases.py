@@ -1,11 +1,13 @@
 """One writer at a time in a bucket, which has no locks: the holder keeps rewriting a small object."""
 
 import contextlib
+import functools
 import os
 import socket
 import threading
 import time
 import uuid
+from collections.abc import Callable
 from typing import Protocol
 
 import xxhash
@@ -30,14 +32,15 @@ class _Objects(Protocol):
 
 class Lease:
     """The object reads `machine process holder beat`. A newcomer takes over from a holder whose process is gone, or
-    whose beat has stopped. One that was only slow finds that out before it publishes."""
+    whose beat has stopped. One that was only slow finds that out before it finishes a shard."""
 
     def __init__(self, store: _Objects, path: str, taken: Exception) -> None:
         self._store, self._path, self._taken = store, path, taken
         self._name = f"{_machine()} {os.getpid()} {uuid.uuid4().hex} ".encode()
         self._closed = threading.Event()
+        self.confirm: Callable[[], None] = functools.partial(_confirm, store, path, self._name, taken)
         store.create(path, self._name)
-        holder = self._holder()
+        holder = _holder(self._store, self._path)
         self.took_over = not holder.startswith(self._name)
         if self.took_over:
             self._await_death(holder)
@@ -46,10 +49,6 @@ class Lease:
         self._thread = threading.Thread(target=self._beat, name="shardline-lease", daemon=True)
         self._thread.start()
 
-    def confirm(self) -> None:
-        if not self._holder().startswith(self._name):
-            raise self._taken
-
     def close(self) -> None:
         if not self._closed.is_set():
             self._closed.set()
@@ -57,11 +56,6 @@ class Lease:
             with contextlib.suppress(ShardlineError):
                 self.confirm()
                 self._store.remove([self._path])
-
-    def _holder(self) -> bytes:
-        with contextlib.suppress(MissingError, DeniedError):
-            return self._store.read(self._path)
-        return b""
 
     def _await_death(self, holder: bytes) -> None:
         machine, process, *_ = holder.decode(errors="replace").split(" ") + [""]  # noqa: RUF005
@@ -74,7 +68,7 @@ class Lease:
                 pass
         for _ in range(2 * _BEATS_UNTIL_DEAD):
             time.sleep(BEAT / 2)
-            if self._holder() != holder:
+            if _holder(self._store, self._path) != holder:
                 raise self._taken
 
     def _beat(self) -> None:
@@ -83,6 +77,17 @@ class Lease:
                 with contextlib.suppress(ShardlineError):
                     self.confirm()
                     self._store.write(self._path, self._name + b"%d" % time.time_ns())
+
+
+def _holder(store: _Objects, path: str) -> bytes:
+    with contextlib.suppress(MissingError, DeniedError):
+        return store.read(path)
+    return b""
+
+
+def _confirm(store: _Objects, path: str, name: bytes, taken: Exception) -> None:
+    if not _holder(store, path).startswith(name):
+        raise taken
 
 
 def _machine() -> str:

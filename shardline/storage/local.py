@@ -95,7 +95,8 @@ class _Lock:
         self._made = not os.path.exists(os.path.dirname(self._hidden))
         self._file = files.lock(path, taken)
 
-    def confirm(self) -> None:
+    @staticmethod
+    def confirm() -> None:
         """The kernel lets nobody take over."""
 
     def close(self) -> None:

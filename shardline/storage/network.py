@@ -80,7 +80,9 @@ def refusal(status: int, url: str, code: str = "", wait: float = 0) -> Exception
 
 
 def replaced(url: str) -> ShardlineError:
-    return ShardError("it was replaced while it was being read", "Open the dataset again once it is at rest.", url)
+    return ShardError(
+        "it was replaced or removed while it was being read", "Open the dataset again once it is at rest.", url
+    )
 
 
 def pool(name: str, workers: int = CONNECTIONS, stopped: threading.Event | None = None) -> ThreadPoolExecutor:

@@ -90,7 +90,6 @@ def pack(
 
         def jobs() -> Iterator[tuple[Any, ...]]:
             for number, (job, weight) in enumerate(_jobs(parts, limit)):
-                staging.confirm()
                 sizes.append(weight)
                 yield staging.slot(number), job, limit, threads, meter if pool.near else None
 

@@ -71,6 +71,7 @@ class ShardWriter(contextlib.ExitStack):
                 raise WriteError(f"the column {name!r} cannot be stored ({cause})", remedy, self._slot.url) from cause
         entry = Entry(self.name, self._edges.size, 0, self._checksum.hexdigest(), self._edges.digest())
         entry, index, annex = indexed(entry, table, bytes(self._tabulator.annex))
+        self._slot.confirm()
         self._slot.index.write(index)
         if annex:
             self._slot.annex.write(annex)

@@ -9,6 +9,7 @@ their places, unless an old dataset must stay readable meanwhile.
 
 import contextlib
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +34,8 @@ class Slot:
     annex: Address
     receipt: Address
     """Lets a later run keep the shard."""
+    confirm: Callable[[], None]
+    """Raises if the slot has become another writer's."""
 
 
 class Staging:
@@ -57,7 +60,9 @@ class Staging:
     def slot(self, number: int) -> Slot:
         name = f"shard-{number:06d}.tar"
         files = self._final(name) if self._straight else [self._stage / file.name for file in self._final(name)]
-        return Slot(str(self.home / name), files[0], files[1], files[2], self._stage / f"{name}.json")
+        return Slot(
+            str(self.home / name), files[0], files[1], files[2], self._stage / f"{name}.json", self._lock.confirm
+        )
 
     def confirm(self) -> None:
         self._lock.confirm()

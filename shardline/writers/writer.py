@@ -58,7 +58,6 @@ class Writer:
         try:
             if self._shard is None or self._shard.size + size > self._limit:
                 self._finish_shard()
-                self._staging.confirm()
                 self._shard = ShardWriter(self._staging.slot(len(self._entries)), self._limit, self._seek_threads)
             self._shard.add(key, names, contents, size, columns)
         except BaseException:

@@ -147,7 +147,7 @@ def test_dataloader_workers_read_if_spawned_and_fail_at_once_if_forked(bucket, t
     (script := tmp_path / "job.py").write_text(f"""
 import torch.utils.data, shardline as sl
 if __name__ == "__main__":
-    loader = sl.open({bucket.upload(tokens)!r}).batch(500).decode().pad().prefetch()
+    loader = sl.open({bucket.upload(tokens)!r}, cache=False).batch(500).decode().pad().prefetch()
     for start in ("spawn", "fork"):
         try:
             wrapped = torch.utils.data.DataLoader(loader, batch_size=None, num_workers=1, multiprocessing_context=start)

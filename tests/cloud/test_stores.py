@@ -108,7 +108,9 @@ def test_google_against_a_server_of_the_same_xml_api(public_bucket, proxy, token
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", proxy.url)
     url = public_bucket.upload(tokens).replace("s3:", "gs:")
     assert_same(padded(sl.open(url).shuffle(0)), padded(sl.open(tokens).shuffle(0)))
-    write_tokens(url + "-new", 5000, "20MB")
+    # The S3 server would refuse the stand-in for a token that Google's writes carry.
+    proxy.rule = lambda request: request.headers.__delitem__("Authorization")
+    write_tokens(url + "-new", 5000, "20MB", storage_options=QUICK)
     assert len(keys(padded(sl.open(url + "-new")))) == 5000
 
 
@@ -141,7 +143,7 @@ def test_google_application_default_credentials(tokens, tmp_path, monkeypatch):
             self.answer(200, json.dumps({"access_token": "granted", "expires_in": 3600}).encode())
 
     def guard(handler):
-        return handler.headers["Authorization"] == "Bearer granted" and handler.answer(404) is None
+        return "list-type" in handler.path and handler.answer(200, b"<ListBucketResult/>") is None
 
     with Server(Tokens) as issuer, Web(tokens, guard=guard) as web:
         monkeypatch.setattr("google.oauth2.credentials._GOOGLE_OAUTH2_TOKEN_ENDPOINT", issuer.url)
@@ -149,8 +151,8 @@ def test_google_application_default_credentials(tokens, tmp_path, monkeypatch):
         (tmp_path / "user.json").write_text(json.dumps(user))
         monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "user.json"))
         monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "dummy")
-        with pytest.raises(sl.SourceError, match="does not exist"):
-            sl.open("gs://data/a.tar", storage_options={**QUICK, "endpoint": web.url})
+        with pytest.raises(sl.SourceError, match="holds no tar"):
+            sl.open("gs://data/a", storage_options={**QUICK, "endpoint": web.url})
         assert {headers["Authorization"] for _, headers in web.seen} == {"Bearer granted"}
 
 

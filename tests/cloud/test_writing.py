@@ -155,8 +155,11 @@ sl.pack_folder({str(pictures)!r}, {bucket.url!r}, shard_size="9MB", ray=True)
 sl.index_shards({bucket.url!r}, {str(tmp_path / "index")!r}, ray=True)
 """)
     proxy.rule = kill_a_worker
+    # Unless it finds this file, Ray asks metadata addresses which cloud it runs in, even with its statistics off.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
     env = {
         **os.environ,
+        "HOME": str(tmp_path),
         "PYTHONPATH": str(ROOT),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
