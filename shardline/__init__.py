@@ -22,10 +22,13 @@ if TYPE_CHECKING:
     from shardline.pipelines.batches import Batches
     from shardline.pipelines.dataset import Dataset, concat, mix, open
     from shardline.pipelines.loader import Loader
+    from shardline.pipelines.samples import Samples
     from shardline.writers.caffe import pack_caffe, pack_caffe2
     from shardline.writers.coco import pack_coco
     from shardline.writers.folder import pack_folder
     from shardline.writers.indexing import index_shards
+    from shardline.writers.packing import Packed, pack
+    from shardline.writers.parts import File, Item, Part, Sample, key_for
     from shardline.writers.reid import pack_reid
     from shardline.writers.segmentation import pack_segmentation
     from shardline.writers.table import pack_table
@@ -45,10 +48,13 @@ __getattr__ = lazy.exports(
         "pipelines.batches": "Batches",
         "pipelines.dataset": "Dataset concat mix open",
         "pipelines.loader": "Loader",
+        "pipelines.samples": "Samples",
         "writers.caffe": "pack_caffe pack_caffe2",
         "writers.coco": "pack_coco",
         "writers.folder": "pack_folder",
         "writers.indexing": "index_shards",
+        "writers.packing": "Packed pack",
+        "writers.parts": "File Item Part Sample key_for",
         "writers.reid": "pack_reid",
         "writers.segmentation": "pack_segmentation",
         "writers.table": "pack_table",
@@ -67,9 +73,15 @@ __all__ = [
     "Dataset",
     "DecodeError",
     "Field",
+    "File",
     "Image",
+    "Item",
     "Loader",
+    "Packed",
     "Pad",
+    "Part",
+    "Sample",
+    "Samples",
     "ShardError",
     "ShardlineError",
     "SourceError",
@@ -81,8 +93,10 @@ __all__ = [
     "collators",
     "concat",
     "index_shards",
+    "key_for",
     "mix",
     "open",
+    "pack",
     "pack_caffe",
     "pack_caffe2",
     "pack_coco",

@@ -25,11 +25,11 @@ def meaning(node, names):
     """Return the part of shardline that an expression stands for, or None. An instance counts as its class."""
     if isinstance(node, ast.Name):
         return names.get(node.id)
-    if isinstance(node, ast.Attribute) and (owner := meaning(node.value, names)) is not None:
-        if inspect.ismodule(owner) or owner in CHAINED.values():
-            known = hasattr(owner, node.attr) or node.attr in inspect.get_annotations(owner)
-            assert known, f"line {node.lineno}: {owner.__name__} has no {node.attr}"
-            return getattr(owner, node.attr, None)
+    owner = meaning(node.value, names) if isinstance(node, ast.Attribute) else None
+    if inspect.ismodule(owner) or owner in CHAINED.values():
+        known = hasattr(owner, node.attr) or node.attr in inspect.get_annotations(owner)
+        assert known, f"line {node.lineno}: {owner.__name__} has no {node.attr}"
+        return getattr(owner, node.attr, None)
     if isinstance(node, ast.Call) and callable(function := meaning(node.func, names)):
         signature = inspect.signature(function)
         try:
@@ -71,7 +71,7 @@ def anchors(page):
 
 def check_links(page):
     broken = []
-    for token in (child for token in pages.tokens(page) for child in token.children or ()):
+    for token in (child for block in pages.tokens(page) for child in block.children or ()):
         link = urlsplit(token.attrs.get("href") or token.attrs.get("src") or "")
         target = page.parent / unquote(link.path) if link.path else page
         if not link.scheme and (not target.exists() or (link.fragment and link.fragment not in anchors(target))):

@@ -107,11 +107,6 @@ def _inner(member: str) -> Codec:
     return _CODECS.get(member.removesuffix(".gz").rpartition(".")[2], BYTES)
 
 
-def added_codecs() -> dict[str, Codec]:
-    """Return what the caller has registered, which a new process does not know of."""
-    return {name: codec for name, codec in _CODECS.items() if codec is not _BUILT_IN.get(name)}
-
-
 def unzipping(member: str, decode: Decoder) -> Decoder:
     """Make a decoder undo the gzip that the member's name announces."""
     return (lambda data: decode(limits.unzip(data))) if member.endswith(".gz") else decode

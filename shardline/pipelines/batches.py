@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from shardline.codecs.handlers import Handler, Handlers, is_handler
 from shardline.collators.layout import Layout
 from shardline.collators.padding import Pad
 from shardline.errors import UsageError
@@ -12,7 +13,7 @@ from shardline.pipelines.loader import Loader
 from shardline.pipelines.plans.packed import Pack
 from shardline.pipelines.plans.population import Population
 from shardline.pipelines.plans.units import Batching
-from shardline.pipelines.recipe import Function, Recipe, field_of
+from shardline.pipelines.recipe import Function, Recipe, Transform, field_of
 
 _ORDER = "Stages go in this order: decode, any maps, pad or collate, then any map_batch and to_tuple."
 
@@ -32,16 +33,22 @@ class Batches:
     _batching: Batching
     _recipe: Recipe = field(default_factory=Recipe)
 
-    def decode(self, fields: Mapping[str, Any] | Sequence[str] | None = None) -> "Batches":
-        """Decode every member by its extension, or read only `fields`: names, or a dict of names and decoders."""
-        self._refuse_after("decode", self._recipe != Recipe())
-        named = _named("decode", fields)
-        return self._with(decodes=True, fields=named and {name: field_of(name, how) for name, how in named.items()})
+    def decode(self, fields: Mapping[str, Any] | Sequence[str] | Handler | None = None, *more: Handler) -> "Batches":
+        """Decode every member by its extension, or read only `fields`: names, or a dict of names and decoders.
 
-    def map(self, function: Callable[..., Mapping[str, Any]], *, processes: bool | None = None) -> "Batches":
-        """Replace each sample, a dict, by the dict that `function` returns."""
+        webdataset's handlers and image specs, such as "pil", may follow `fields` or take their place. They come before
+        the extension's codec.
+        """
+        self._refuse_after("decode", self._recipe != Recipe())
+        chosen, given = (None, (fields, *more)) if is_handler(fields) else (fields, more)
+        named, handlers = _named("decode", chosen), Handlers.of(given) if given else None
+        named = named and {name: field_of(name, how, handlers) for name, how in named.items()}
+        return self._with(decodes=True, fields=named, handlers=handlers)
+
+    def map(self, function: Transform, *, processes: bool | None = None) -> "Batches":
+        """Replace each sample, a dict, by the dict that `function` returns. A dict of functions replaces fields."""
         self._refuse_after("map", self._assembled)
-        return self._with(maps=(*self._recipe.maps, Function.of("map", function, processes)))
+        return self._with(maps=(*self._recipe.maps, *Function.each("map", function, processes)))
 
     def pad(self, fields: Mapping[str, Pad] | Sequence[str] | None = None) -> "Batches":
         """Pad every sequence with zeros on its first axis, or only `fields`, and add `<name>_lengths` for each."""
@@ -66,9 +73,9 @@ class Batches:
         fields = {name: field_of(name, given) for name, given in assembly.fields.items()}
         return self._with(decodes=True, fields=fields, padded=assembly.padded or None, assembly=assembly)
 
-    def map_batch(self, function: Callable[..., Any], *, processes: bool | None = None) -> "Batches":
-        """Replace each batch by what `function` returns."""
-        return self._with(finish=(*self._recipe.finish, Function.of("map_batch", function, processes)))
+    def map_batch(self, function: Transform, *, processes: bool | None = None) -> "Batches":
+        """Replace each batch by what `function` returns. A dict of functions replaces fields."""
+        return self._with(finish=(*self._recipe.finish, *Function.each("map_batch", function, processes)))
 
     def to_tuple(self, *names: str) -> "Batches":
         """Replace each batch by a tuple of these fields. Of the alternatives in `"jpg;png"`, the first present wins."""
@@ -115,7 +122,7 @@ class Batches:
             raise UsageError(f"{verb}() comes too late", _ORDER)
 
 
-def _named(verb: str, fields: Mapping[str, Any] | Sequence[str] | None) -> dict[str, Any] | None:
+def _named(verb: str, fields: object) -> dict[str, Any] | None:
     if fields is None:
         return None
     names = [fields] if isinstance(fields, str) else fields

@@ -119,6 +119,8 @@ class Building:
             return self._recipe.fields
         members = map(self._rows.sheet.member, self._rows.sheet.members)
         present = (member.names for member in members if member.complete or member.present[self._rows.at].any())
+        if self._recipe.handlers:
+            return {name: Field(self._recipe.handlers, name) for name in present}
         return {name: _whole_member(name, self._recipe.decodes) for name in present}
 
     def _gather(self, name: str, field: Field) -> bool:

@@ -21,9 +21,9 @@ from shardline.pipelines.plans.samples import Bucket, Fixed
 from shardline.pipelines.plans.selection import Selection
 from shardline.pipelines.plans.stream import UNCOUNTED, plan_of
 from shardline.pipelines.plans.units import Spans
+from shardline.pipelines.samples import RAW, Samples, raw
 from shardline.pipelines.tasks import Tasks
 from shardline.shards.catalog import Catalog, Wanted
-from shardline.shards.rows import Rows
 from shardline.storage.cache import Cache
 from shardline.storage.sources import Location, Source
 
@@ -56,7 +56,7 @@ class Dataset:
         if not -count <= whole_number("the position", position, None) < count:
             raise PositionError(f"there is no sample {position} among {count}", "Count from 0.")
         block = Block(Spans(np.array([int(position) % count])), [0, 1], [0, 1], np.ones(1, bool), np.zeros(1, np.int64))
-        return next(_raw(Tasks(self._counted.selection, _EVERYTHING)(block)[0].rows))
+        return next(raw(Tasks(self._counted.selection, _EVERYTHING)(block)[0].rows))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Yield raw samples, as webdataset does, in the order of the first epoch on one rank."""
@@ -73,8 +73,15 @@ class Dataset:
                 for task in ready:
                     step = max(len(task.rows) * _READ_AT_ONCE // max(task.stored, 1), 1)
                     for first in range(0, len(task.rows), step):
-                        yield from _raw(task.rows[first : first + step])
+                        yield from raw(task.rows[first : first + step])
             epoch += 1
+
+    def __call__(self) -> Iterator[dict[str, Any]]:
+        """Begin a pass of a `webdataset.DataPipeline`, which calls its first stage."""
+        if not self._population.endless and (self._population.seed is not None or self._population.draws):
+            cause = "a dataset counts no epochs, so every pass of this pipeline would have the same order"
+            raise UsageError(cause, "Give the pipeline dataset.samples().")
+        return iter(self.samples())
 
     def __repr__(self) -> str:
         population = self._population
@@ -117,6 +124,13 @@ class Dataset:
         """Make batches of `size` on each rank. The last ones shrink, or with `drop_last` are left out."""
         return Batches(self._population, self.metadata, Fixed(whole_number("size", size), bool(drop_last)))
 
+    def samples(
+        self, size: int = 64, drop_last: bool = False, *, rank: int | None = None, world_size: int | None = None
+    ) -> Samples:
+        """Give raw samples to webdataset stages or a `DataLoader`, dealt to ranks and workers as `batch` deals them."""
+        batches = replace(self.batch(size, drop_last), _recipe=RAW)
+        return Samples(batches.prefetch(workers=0, to="numpy", rank=rank, world_size=world_size))
+
     def bucket(self, by: str, size: int | None = None, budget: int | None = None, exact: bool = False) -> Batches:
         """Batch samples of similar length, read from the column `by`.
 
@@ -156,14 +170,6 @@ class Dataset:
     def _refuse_draws(self, verb: str) -> None:
         if self._population.draws:
             raise UsageError(f"{verb} cannot follow mix() or repeat().take()", "Apply it before them.")
-
-
-def _raw(rows: Rows) -> Iterator[dict[str, Any]]:
-    contents = {name: rows.contents(rows.sheet.member(name)) for name in rows.sheet.members}
-    for at, key in enumerate(rows.keys()):
-        url = rows.url(at)
-        sample = {name: bytes(data) for name, found in contents.items() if (data := found[at]) is not None}
-        yield {"__key__": key, "__url__": url, **sample, **({"__local_path__": url} if url[0] == "/" else {})}
 
 
 def open(

@@ -6,6 +6,7 @@ import numpy as np
 
 from shardline.codecs import extensions
 from shardline.codecs.extensions import Decoder
+from shardline.codecs.handlers import Handlers
 from shardline.codecs.image import Image
 from shardline.errors import DecodeError, ShardlineError, StageError, explain
 from shardline.pipelines.stats import LOAD, Clock
@@ -83,6 +84,8 @@ def _decoder_for(decoder: Any, member: str) -> Decoder:
     """`bytes` means as stored. Every other decoder sees the bytes after any gzip."""
     if decoder is None:
         return extensions.codec_for(member).decode
+    if isinstance(decoder, Handlers):
+        return decoder.decoder_for(member)
     if decoder is bytes:
         return bytes
     own = memoryview if isinstance(decoder, Image) else _BY_TYPE.get(decoder) if isinstance(decoder, type) else None

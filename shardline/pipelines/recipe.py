@@ -1,15 +1,19 @@
 """What is done to each batch, as plain settings."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from shardline.codecs.handlers import Handlers, is_handler
 from shardline.codecs.image import Image
 from shardline.collators.layout import Assembly, Column, Field
 from shardline.collators.padding import Pad
 from shardline.errors import UsageError
+from shardline.pipelines import adapters
 from shardline.shards.catalog import Wanted
+
+Transform = Callable[..., Any] | Mapping[str, Callable[..., Any]]
+"""A function of a whole sample or batch, or a function for each of some fields."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -22,28 +26,34 @@ class Function:
     processes: bool | None
 
     @classmethod
-    def of(cls, stage: str, call: Callable[..., Any], processes: bool | None) -> "Function":
+    def of(cls, stage: str, call: Callable[..., Any], processes: bool | None, field: str | None = None) -> "Function":
         if not callable(call):
             raise UsageError(f"{stage}() was given {call!r:.60}", "Give a function.")
-        try:
-            takes_rng = "rng" in inspect.signature(call).parameters
-        except (ValueError, TypeError):  # Some built-in functions have no signature.
-            takes_rng = False
-        return cls(stage, call, takes_rng, processes)
+        call = adapters.adapted(stage, call, field)
+        return cls(stage, call, adapters.takes_rng(call), processes)
+
+    @classmethod
+    def each(cls, stage: str, given: Transform, processes: bool | None) -> list["Function"]:
+        if isinstance(given, Mapping):
+            return [cls.of(stage, call, processes, field) for field, call in given.items()]
+        return [cls.of(stage, given, processes)]
 
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
-    """The stages in the order in which they run. With no `fields`, every member is read, and decoded if `decodes`.
-    With `pads` but no `padded`, every sequence is padded. `finish` holds batch functions and tuples of names."""
+    """The stages in the order in which they run. With no `fields`, every member is read, and decoded if `decodes`,
+    by `handlers` first. With `pads` but no `padded`, every sequence is padded. `reads_all` says that the assembly reads
+    every member. `finish` holds batch functions and tuples of names."""
 
     decodes: bool = False
     fields: Mapping[str, Field | Column] | None = None
+    handlers: Handlers | None = None
     maps: tuple[Function, ...] = ()
     pads: bool = False
     padded: Mapping[str, Pad] | None = None
     collate: Function | None = None
     assembly: Assembly | None = None
+    reads_all: bool = False
     finish: tuple[Function | tuple[str, ...], ...] = ()
 
     @property
@@ -61,7 +71,7 @@ class Recipe:
 
     @property
     def wanted(self) -> Wanted:
-        if self.fields is None:
+        if self.fields is None or self.reads_all:
             return Wanted(members=None)
         columns = [field.name for field in self.fields.values() if isinstance(field, Column)]
         members = [field.member for field in self.fields.values() if isinstance(field, Field)]
@@ -72,13 +82,15 @@ class Recipe:
         return Wanted(frozenset(filter(None, columns)), frozenset(alternatives))
 
 
-def field_of(name: str, given: Any) -> Field | Column:
+def field_of(name: str, given: Any, handlers: Handlers | None = None) -> Field | Column:
     """Return a field with its member or column filled in, from any form that `decode` takes."""
     if not isinstance(name, str) or not name or name in ("__key__", "__index__", "__valid__"):
         raise UsageError(f"decode() was given the field name {name!r}", "Name a member, such as 'jpg'.")
     if isinstance(given, Column):
         return Column(given.name or name)
     field = given if isinstance(given, Field) else Field(given)
+    if is_handler(field.decoder) or (handlers and field.decoder is None):
+        return Field(Handlers.of([field.decoder]) if field.decoder else handlers, (field.member or name).lower())
     if field.decoder is Image or not (field.decoder is None or callable(field.decoder)):
         remedy = "Give None, int, float, str, bytes, sl.Image(...), sl.Field(...), sl.Column() or a function of bytes."
         raise UsageError(f"the decoder of {name!r} is {field.decoder!r:.60}", remedy)

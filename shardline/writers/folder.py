@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from typing_extensions import Unpack
 
-from shardline.codecs import extensions, pictures
+from shardline.codecs import pictures
 from shardline.errors import SourceError, UsageError, whole_number
 from shardline.shards import manifest
 from shardline.storage import files, sources, urls
@@ -90,7 +90,7 @@ def pack_folder(
     if classes if shuffle is None else shuffle:
         shuffle_by_key(items, seed)
     metadata = {"classes": list(map(as_text, names))} if classes else {}
-    processes = len(items) >= MANY_SAMPLES and not extensions.added_codecs()
+    processes = len(items) >= MANY_SAMPLES
     return replace(pack(items, out, metadata=metadata, processes=processes, **options), left_out=left_out, notes=notes)
 
 
