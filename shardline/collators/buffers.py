@@ -1,6 +1,7 @@
 """Memory for batches, reused only once nothing refers to it."""
 
 import collections
+import contextlib
 import math
 import weakref
 from collections.abc import Callable
@@ -16,6 +17,7 @@ _SMALLEST = 64 * 1024
 _ALIGNMENT = 64
 _SPARE_BYTES = 512 << 20
 _ALWAYS_SPARE = 4
+_ALIKE = 8
 
 
 def _ordinary(size: int) -> Bytes:
@@ -27,7 +29,7 @@ class Buffers:
     """Hands out uninitialised arrays. Fresh memory costs a page fault for each page, which is as slow as filling it.
 
     Every view of an array, and every tensor made from it, keeps that array alive, so its death frees the memory.
-    At most `spare` blocks wait for reuse, and beyond a few, no more than fit in `_SPARE_BYTES`.
+    At most `spare` blocks wait for reuse, in `_SPARE_BYTES` or the room of a few of the largest.
     """
 
     def __init__(self, spare: int, fresh: Callable[[int], Bytes] = _ordinary) -> None:
@@ -62,8 +64,10 @@ class Buffers:
                 misfits.append(memory)
             return memory
         except IndexError:
-            # Sizes have moved on, so an old block makes way for the new one.
-            del misfits[-1:]
+            # An outgrown block makes way for the new one. Much smaller ones serve the batch's other tensors.
+            outgrown = [at for at, memory in enumerate(misfits) if size // _ALIKE <= len(memory) < size]
+            if outgrown:
+                del misfits[outgrown[-1]]
             return None
         finally:
             self._free.extend(reversed(misfits))
@@ -71,8 +75,13 @@ class Buffers:
     @staticmethod
     def _returner(lent: dict[int, Any], free: collections.deque[memoryview]) -> Callable[[Any], None]:
         def give_back(watch: Any) -> None:
-            loan = lent.pop(id(watch), None)
-            if loan and (len(free) < _ALWAYS_SPARE or (len(free) + 1) * len(loan[1]) <= _SPARE_BYTES):
+            if loan := lent.pop(id(watch), None):
                 free.append(loan[1])
+                # Other threads may take blocks meanwhile.
+                with contextlib.suppress(IndexError):
+                    while (held := sum(sizes := list(map(len, free)))) > _SPARE_BYTES:
+                        if held <= _ALWAYS_SPARE * max(sizes):
+                            break
+                        free.popleft()
 
         return give_back
