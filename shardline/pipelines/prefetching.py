@@ -39,7 +39,7 @@ class Prefetcher(Generic[_Task, _Result]):
         self._small_depth = depth or max(self._depth, _SMALL_COUNT)
         self._turn = threading.Lock()
         self._order: SimpleQueue[SimpleQueue[list[tuple[Any, int]]]] = SimpleQueue()
-        self._taken: SimpleQueue[int] = SimpleQueue()
+        self._taken: SimpleQueue[tuple[int, int]] = SimpleQueue()
         self._next: _Task | None = None
         self._ahead = self._bytes = 0
         self._stopped = self._exhausted = False
@@ -52,19 +52,22 @@ class Prefetcher(Generic[_Task, _Result]):
         while True:
             results = self._order.get().get()
             results.reverse()
+            # Room is given back a group at a time, or workers would be woken for each task.
+            room = len(results), sum(cost for _, cost in results)
             while results:
-                result, cost = results.pop()
+                result = results.pop()[0]
                 if result is _END:
                     return
                 if isinstance(result, BaseException):
                     raise result
-                self._taken.put(cost)
+                if not results:
+                    self._taken.put(room)
                 yield result
 
     def stop(self) -> None:
         """Let no further task begin."""
         self._stopped = True
-        self._taken.put(0)
+        self._taken.put((0, 0))
 
     def join(self) -> None:
         for thread in self._threads:
@@ -109,8 +112,8 @@ class Prefetcher(Generic[_Task, _Result]):
                 return task, cost
             if not wait and self._taken.empty():
                 return None
-            self._bytes -= self._taken.get()
-            self._ahead -= 1
+            count, size = self._taken.get()
+            self._ahead, self._bytes = self._ahead - count, self._bytes - size
         raise StopIteration
 
 
