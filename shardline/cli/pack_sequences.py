@@ -33,6 +33,7 @@ def text(
     annotated: Annotated[
         bool, typer.Option("--annotated", help="Read a class from the end of each file's name, or of each line.")
     ] = False,
+    class_from: Annotated[str | None, typer.Option(help="`name` or `line`, where both end in a number.")] = None,
     keep_mark: Annotated[bool, typer.Option("--keep-mark", help="Keep a punctuation mark before the class.")] = False,
     field: Annotated[str | None, typer.Option(help="Read JSON lines, with the text in this field.")] = None,
     class_field: Annotated[str, typer.Option(help="The field of a JSON line that holds its class.")] = "label",
@@ -42,6 +43,5 @@ def text(
     from shardline.writers.text import pack_text
 
     ids: dict[str, Any] = {"vocab": vocab, "vocab_size": vocab_size, "tokenizer": tokenizer}
-    return pack_text(
-        file, out, annotated=annotated, keep_mark=keep_mark, field=field, class_field=class_field, **ids, **options
-    )
+    classes: dict[str, Any] = {"class_from": class_from, "class_field": class_field, "keep_mark": keep_mark}
+    return pack_text(file, out, annotated=annotated, field=field, **ids, **classes, **options)

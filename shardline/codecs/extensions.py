@@ -93,7 +93,8 @@ def registered() -> dict[str, Codec]:
 
 def indexed_columns() -> list[tuple[str, tuple[str, ...]]]:
     """Return what an index records for each extension. One that was made with other codecs must be made again."""
-    return sorted((name, codec.columns) for name, codec in _CODECS.items() if codec.columns)
+    mute = None if audio.readable() else audio.CODEC
+    return sorted((name, codec.columns) for name, codec in _CODECS.items() if codec.columns and codec is not mute)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -65,7 +65,7 @@ class Pad:
 
     def __call__(self, values: Sequence[Any], allocate: Allocate = np.empty) -> tuple[Array, Ints]:
         """Return the padded array, of the values' common dtype, and their lengths as int64."""
-        _check_rates(values)
+        _check_audio(values)
         arrays = [to_array(value) for value in values]
         first = arrays[0].shape
         if not -len(first) <= self.axis < len(first):
@@ -88,7 +88,7 @@ class Pad:
         return out, lengths
 
 
-def _check_rates(values: Sequence[Any]) -> None:
+def _check_audio(values: Sequence[Any]) -> None:
     if Waveform not in set(map(type, values)):
         return
     rates = {at: value.sample_rate for at, value in enumerate(values) if isinstance(value, Waveform)}
@@ -101,6 +101,10 @@ def _check_rates(values: Sequence[Any]) -> None:
                 "Keep one rate with where(), as in c['wav.sample_rate'] == 16000, or resample in map() and return a "
                 "plain array.",
             )
+    if len({values[at].ndim for at in rates}) > 1:
+        position = next(at for at in rates if values[at].ndim > 1)
+        remedy = "Keep one kind with where(), as in c['wav.channels'] == 1, or average the channels in map()."
+        raise Misfit(position, "the batch mixes mono audio with this one, which has several channels", remedy)
 
 
 def is_array(value: Any) -> bool:
@@ -124,7 +128,7 @@ def stack(values: list[Any], allocate: Allocate = np.empty) -> Any:
         return np.array(values)
     if not all(map(is_array, values)):
         return values
-    _check_rates(values)
+    _check_audio(values)
     for position, value in enumerate(values):
         if value.shape != values[0].shape:
             cause = f"its shape {tuple(value.shape)} differs from the batch's {tuple(values[0].shape)}"

@@ -1,7 +1,7 @@
 """Sentences for autoencoders and language models, time first."""
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,8 +72,12 @@ class AnnotatedSentences(_Marked):
     def __post_init__(self) -> None:
         if self.cbow is not None and self.without is not None:
             raise UsageError("both cbow and without are given", "List the words to count, or those to leave out.")
-        if isinstance(self.cbow, str | set | frozenset) or isinstance(self.without, str):
-            raise UsageError("the words are not a list", "Give one, such as ['food', 'staff'].")
+        # A set's order, and so the meaning of each column of the bag, would differ from one process to the next.
+        for name, refused in (("cbow", (str, set, frozenset)), ("without", (str,))):
+            if (words := getattr(self, name)) is not None:
+                if isinstance(words, refused) or not isinstance(words, Iterable):
+                    raise UsageError(f"{name} is not a list of words", "Give one, such as ['food', 'staff'].")
+                object.__setattr__(self, name, tuple(words))
 
     def assembly(self, metadata: Mapping[str, Any], columns: Mapping[str, Array]) -> Assembly:
         if self.classes is None and not metadata.get("classes"):

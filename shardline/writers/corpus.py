@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardline.errors import SourceError, UsageError
+from shardline.errors import SourceError, UsageError, one_of
 from shardline.shards.native import Ints
 from shardline.storage import text
 
@@ -40,6 +40,7 @@ class Corpus:
     keep_mark: bool
     field: str | None
     class_field: str
+    class_from: str | None
     workers: int
 
     def __post_init__(self) -> None:
@@ -51,12 +52,17 @@ class Corpus:
             # A pipe would be empty when it is read again, after its words have been counted.
             if not os.path.isfile(path):
                 raise SourceError(f"{path!r} is not a file", "Name the text files themselves.")
-            if self.field is None and re.search(r"\.(jsonl|ndjson)(\.\w+)?$", path, re.IGNORECASE):
-                raise UsageError(f"{path!r} holds JSON lines", "Name the field with the text, as in --field text.")
+            if self.field is None and re.search(r"\.(jsonl?|ndjson)(\.\w+)?$", path, re.IGNORECASE):
+                raise UsageError(f"{path!r} holds JSON", "Name the field with the text, as in --field text.")
         plain = [path for path in self.paths if not _SUFFIX.search(path)]
-        if self.annotated and self.field is None and 0 < len(plain) < len(self.paths):
-            cause = f"the name of {plain[0]!r} does not end in a class, as those of the other files do"
-            raise UsageError(cause, "Leave it out, or rename it.")
+        if self.class_from is not None:
+            one_of("class_from", self.class_from, ("name", "line"))
+            if not self.annotated or self.field is not None:
+                raise UsageError("--class-from is for --annotated plain text", "Add --annotated, and give no --field.")
+        by_name = self.class_from == "name" or (self.class_from is None and len(plain) < len(self.paths))
+        if self.annotated and self.field is None and by_name and plain:
+            remedy = "Leave it out, rename it as in `sentiment.dev.1`, or give --class-from line."
+            raise UsageError(f"the name of {plain[0]!r} does not end in a class", remedy)
 
     def map(self, function: Callable[[Lines], _T]) -> Iterator[_T]:
         """Yield `function` of each block's sentences, in order. Threads work only a few blocks ahead."""
@@ -77,10 +83,12 @@ class Corpus:
             return self._records(block, lines.to_pylist(), numbers.tolist(), self.field)
         if not self.annotated:
             return Lines(lines, None)
-        if suffix := _SUFFIX.search(block.path):
+        if self.class_from != "line" and (suffix := _SUFFIX.search(block.path)):
+            if self.class_from is None and block.first == 1 and pc.all(_split_class(lines)[2]).as_py():
+                cause = f"both the name of {block.path!r} and each of its lines end in a number"
+                raise UsageError(cause, "Say which is the class: --class-from name, or --class-from line.")
             return Lines(lines, np.full(len(lines), int(suffix[1])))
-        texts, labels, parted = _split_last(lines)
-        sound = pc.and_(parted, pc.match_substring_regex(labels, f"^[0-9]{{1,{len(str(MOST_CLASSES - 1))}}}$"))
+        texts, labels, sound = _split_class(lines)
         if (at := pc.index(sound, False).as_py()) >= 0:
             cause = f"the line ends in {labels[at].as_py()!r:.60}, which is not a class after a sentence"
             raise block.error(numbers[at], cause, f"End it with a space and a number from 0 to {MOST_CLASSES - 1}.")
@@ -92,7 +100,7 @@ class Corpus:
     def _records(self, block: text.Block, lines: list[str], numbers: list[int], field: str) -> Lines:
         fields: list[tuple[str, Any]] = [("text", str), *[("label", int)] * self.annotated]
         record = msgspec.defstruct("Record", fields, rename={"text": field, "label": self.class_field})
-        decode, texts, classes = msgspec.json.Decoder(record).decode, [], []
+        decode, texts, classes = msgspec.json.Decoder(record, strict=False).decode, [], []
         remedy = f"Give each line a JSON object with text in {field!r}"
         remedy += f" and a class from 0 to {MOST_CLASSES - 1} in {self.class_field!r}." if self.annotated else "."
         for number, line in zip(numbers, lines, strict=True):
@@ -106,6 +114,13 @@ class Corpus:
                 texts.append(found.text)
                 classes.append(label)
         return Lines(pa.array(texts, pa.string()), np.array(classes, np.int64) if self.annotated else None)
+
+
+def _split_class(lines: pa.Array) -> tuple[pa.Array, pa.Array, pa.Array]:
+    """Return each line less its last token, that token, and whether it is a class after a sentence."""
+    texts, labels, parted = _split_last(lines)
+    numeric = pc.match_substring_regex(labels, f"^[0-9]{{1,{len(str(MOST_CLASSES - 1))}}}$")
+    return texts, labels, pc.and_(parted, numeric)
 
 
 def _split_last(lines: pa.Array) -> tuple[pa.Array, pa.Array, pa.Array]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,10 +15,14 @@ from shardline.errors import SourceError, explain
 from shardline.shards.native import Array, Ints
 from shardline.shards.tar_write import stored_size
 from shardline.storage import files, sources, text
+from shardline.storage.cores import usable_cores
 from shardline.writers.packing import Options, Packed, pack
 from shardline.writers.parts import File, Item, Sample, key_for
 
 _FOLD = re.compile(r"(\w+)\.(split\d+)\.bundle", re.IGNORECASE)
+# A worker holds a video as it was read, joined to its labels and laid out as tar blocks, and the one before it.
+_COPIES = 4
+_MEMORY = 2 << 30
 
 _Listing = dict[str, tuple[str, int]]
 """Videos, each with the file and line that name it."""
@@ -75,8 +80,7 @@ def pack_segmentation(
         listing = dict(sorted(({name: (labels[name], 1) for name in wanted} | listing).items()))
         others += [path for found in (features, labels) for name, path in found.items() if name not in listing]
     else:
-        given, beside = sources.local_path(split), os.path.join(root, "splits", split)
-        listing = _bundle(beside if os.path.exists(beside) and not os.path.exists(given) else given)
+        listing = _bundle(_find_bundle(root, split))
     if not listing:
         raise SourceError(f"{os.fspath(split or root)!r} has no videos", "Check the path.")
 
@@ -94,9 +98,11 @@ def pack_segmentation(
         )
         videos.append(_Video(name, File.at(features[name]), array.shape, plain, ids, roles))
     _check_shapes(videos)
+    if options.get("workers") is None and not options.get("ray"):
+        options["workers"] = min(usable_cores(), max(_MEMORY // (_COPIES * max(video.size for video in videos)), 1))
     packed = pack(videos, out, metadata={"classes": list(classes)}, **options)
     left_out = sorted(os.path.relpath(path, root) for path in strays + others)
-    return replace(packed, left_out=left_out, notes=_mismatches(videos))
+    return replace(packed, left_out=left_out, notes=[*packed.notes, *_mismatches(videos)])
 
 
 def _by_name(root: str, folder: str, extension: str) -> tuple[dict[str, str], list[str]]:
@@ -106,18 +112,26 @@ def _by_name(root: str, folder: str, extension: str) -> tuple[dict[str, str], li
         raise SourceError(f"{folder!r} is not a folder", "Name the folder with features, groundTruth and mapping.txt.")
     with files.reading(folder):
         paths = [os.path.join(folder, name) for name in sorted(os.listdir(folder)) if not name.startswith(".")]
-    found = {os.path.basename(path)[: -len(extension)]: path for path in paths if path.lower().endswith(extension)}
+    named = (path for path in paths if path.lower().endswith(extension))
+    found = {unicodedata.normalize("NFC", os.path.basename(path)[: -len(extension)]): path for path in named}
     return found, list(set(paths).difference(found.values()))
+
+
+def _tidy(line: str) -> str:
+    """macOS writes an accent apart from its letter, in file names and in what is copied from them."""
+    return unicodedata.normalize("NFC", line.strip())
 
 
 def _classes(path: str) -> dict[str, int]:
     """Return each label's id, in the order of the ids."""
+    if not os.path.exists(path):
+        raise SourceError(f"{path!r} is missing", "Write a line such as `0 pour_milk` in it for each class.")
     ids: dict[str, int] = {}
     numbers: dict[int, int] = {}
     for number, line in text.lines(path):
         if not line.strip():
             continue
-        if not (match := re.fullmatch(r"\s*([0-9]{1,9})\s+(\S.*)", line.rstrip())):
+        if not (match := re.fullmatch(r"([0-9]{1,9})\s+(\S.*)", _tidy(line))):
             raise text.bad_line(path, number, f"{line!r:.60} is not an id and a label", "Write it as in `0 pour_milk`.")
         if match[2] in ids or int(match[1]) in numbers:
             raise text.bad_line(path, number, f"{line!r:.60} repeats an id or a label", "List each once.")
@@ -130,10 +144,18 @@ def _classes(path: str) -> dict[str, int]:
     return dict(sorted(ids.items(), key=lambda pair: pair[1]))
 
 
+def _find_bundle(root: str, split: sources.Location) -> str:
+    for path in (sources.local_path(split), os.path.join(root, "splits", split)):
+        if os.path.exists(path) and not os.path.isdir(path):
+            return path
+    remedy = "Name one, as in --split train.split1.bundle, or leave --split out to pack every fold."
+    raise SourceError(f"there is no bundle {os.fspath(split)!r}, here or in {os.path.join(root, 'splits')!r}", remedy)
+
+
 def _bundle(path: str) -> _Listing:
     listing: _Listing = {}
     for number, line in text.lines(path):
-        if (entry := line.strip()) and not entry.startswith("#"):
+        if (entry := _tidy(line)) and not entry.startswith("#"):
             name = re.sub(r"^.*[/\\]|\.txt$", "", entry, flags=re.IGNORECASE)
             if name in listing:
                 raise text.bad_line(path, number, f"{name!r} is on line {listing[name][1]} too", "List it once.")
@@ -159,14 +181,14 @@ def _folds(folder: str) -> tuple[_Listing, dict[str, dict[str, str]]]:
 
 def _is_labels(path: str, classes: Mapping[str, int]) -> bool:
     try:
-        return next((line.strip() for _, line in text.lines(path) if line.strip()), "") in classes
+        return next((_tidy(line) for _, line in text.lines(path) if line.strip()), "") in classes
     except SourceError:
         return False
 
 
 def _labels(path: str, classes: Mapping[str, int], frames: int) -> Ints:
     lines = "\n".join(block.text for block in text.blocks(path)).rstrip().split("\n")
-    meanings = {line: classes.get(line.strip(), -1) for line in dict.fromkeys(lines)}
+    meanings = {line: classes.get(_tidy(line), -1) for line in dict.fromkeys(lines)}
     for line, id in meanings.items():
         if id < 0 and line.strip():
             cause = f"the label {line.strip()!r:.60} is not in mapping.txt"

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import json
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -93,6 +94,7 @@ class Tokenizer:
         try:
             local = os.path.exists(path) or path.endswith(".json")
             tokenizer = library.Tokenizer.from_file(path) if local else library.Tokenizer.from_pretrained(name)
+            added = json.loads(tokenizer.to_str())["added_tokens"]
             if hasattr(tokenizer, "compile"):  # From version 1 of the library on.
                 tokenizer.padding = tokenizer.truncation = None
                 tokenizer = tokenizer.compile()
@@ -105,9 +107,12 @@ class Tokenizer:
         self._tokenizer, ids = tokenizer, tokenizer.get_vocab()
         by_id = {id: token for token, id in ids.items()}
         tokens = [by_id.get(id, f"<unused {id}>") for id in range(max(by_id, default=-1) + 1)]
-        markers = {
-            part: next((ids[name] for name in names if name in ids), None) for part, names in _MARKER_NAMES.items()
-        }
+        # A vocabulary that was learnt from the web may hold `<s>` or `</s>` as ordinary text.
+        special = {token["content"]: ids[token["content"]] for token in added if token["special"]}
+        markers: dict[str, int | None] = {}
+        for part, names in _MARKER_NAMES.items():
+            among = special if special and part != "unk" else ids
+            markers[part] = next((among[name] for name in names if name in among), None)
         for part in ("pad", "go", "eos"):
             if markers[part] is None:
                 markers[part] = len(tokens)

@@ -69,6 +69,13 @@ def test_mixed_rates_in_a_batch_are_an_error(tmp_path, stages):
     assert len(list(stages(data.batch(1).decode()).prefetch())) == 2
 
 
+@pytest.mark.parametrize("stages", [lambda b: b, lambda b: b.pad()], ids=["stack", "pad"])
+def test_mixed_channels_in_a_batch_are_an_error(tmp_path, stages):
+    data = clips(tmp_path, "wav", [recording("wav", 100), recording("wav", 100, channels=2)])
+    with pytest.raises(sl.StageError, match=r"key '1', member 'wav'.* mixes mono audio.* several channels"):
+        list(stages(data.batch(2).decode()).prefetch())
+
+
 def test_resampling_in_map_makes_mixed_rates_fit(tmp_path):
     data = clips(tmp_path, "wav", [recording("wav", 100), recording("wav", 100, 8000)])
     thin = lambda sample: {"wav": np.asarray(sample["wav"])[:: sample["wav"].sample_rate // 8000]}  # noqa: E731
@@ -129,7 +136,6 @@ def test_without_soundfile_shards_open_and_decoding_names_the_extra(tmp_path):
     assert done.stdout == "244\n" and "pip install 'shardline[audio]'" in done.stderr
 
 
-@pytest.mark.xfail(strict=True, reason="the cached index does not record that audio could not be described")
 def test_lengths_appear_once_soundfile_is_installed(tmp_path):
     path = write_tar(tmp_path / "a.tar", [("0.wav", recording("wav", 100))])
     python("-c", WITHOUT_SOUNDFILE, path)

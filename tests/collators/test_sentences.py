@@ -1,5 +1,6 @@
 import itertools
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -55,8 +56,11 @@ def test_a_labelled_batch_of_one_with_no_word_list(labelled):
     assert batch["targets"].tolist() == [[0, 1, 0]] and "cbow" not in batch
 
 
-def test_the_vocabulary_less_a_lexicon_counts_no_unknown_words(labelled):
-    [batch] = batches_of(labelled.batch(2), AnnotatedSentences(without={"good", "bad", "awful"}))
+@pytest.mark.parametrize("kind", [set, np.array, iter])
+def test_the_vocabulary_less_a_lexicon_counts_no_unknown_words(labelled, kind):
+    layout = AnnotatedSentences(without=kind(["good", "bad", "awful"]))
+    [batch], [again] = (batches_of(labelled.batch(2), layout) for _ in range(2))
+    assert batch["cbow"].tolist() == again["cbow"].tolist()
     assert batch["cbow"].tolist() == [[0, 0, 0, 0, 0, 1, 1, 0.5], [0] * 8]
 
 
@@ -121,6 +125,7 @@ def test_other_ids_and_markers_and_a_sentence_of_no_tokens(tmp_path):
         ({"cbow": ["staff"]}, "'staff', which is not in the vocabulary"),
         ({"cbow": ["food", "food"]}, "twice"),
         ({"cbow": "food"}, "not a list"),
+        ({"without": Path("lexicon.txt")}, "not a list"),
         ({"cbow": [], "without": []}, "both"),
         ({"classes": 1}, "key '000000000', member 'cls': is 1, and there are 1 classes"),
     ],
@@ -141,6 +146,11 @@ def test_ids_of_another_vocabulary_are_refused(tmp_path):
         Sentences().words([[5], [12]], packed_text(tmp_path, SENTENCES).metadata)
 
 
-@pytest.mark.xfail(strict=True, raises=sl.UsageError, reason="a loader refuses a dataset with no samples")
 def test_an_empty_corpus_gives_no_batches(tmp_path):
-    assert batches_of(packed_text(tmp_path, "\n").bucket("length", size=2, exact=True), Sentences()) == []
+    data = packed_text(tmp_path, "\n")
+    for batches in (data.bucket("length", size=2, exact=True), data.shuffle().batch(2)):
+        loader = batches.collate(Sentences()).prefetch()
+        loader.load_state_dict(loader.state_dict())
+        assert (len(loader), list(loader), list(loader)) == (0, [], [])
+    with pytest.raises(sl.UsageError, match="no samples"):
+        data.repeat().batch(2).prefetch()

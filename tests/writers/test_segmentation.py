@@ -1,11 +1,13 @@
 import io
 import shutil
 import tarfile
+import threading
 
 import numpy as np
 import pytest
 
 import shardline as sl
+from shardline.writers import segmentation
 from tests.sequence_files import VIDEOS, batches_of, shard_bytes, write_videos
 from tests.support import command, shared
 
@@ -77,7 +79,7 @@ def npy(array):
         ("mapping.txt", b"id label\n0 a\n", r"mapping.txt, line 1: .* not an id and a label"),
         ("mapping.txt", b"0 a\n1 b\n2 a\n", r"mapping.txt, line 3: .* repeats"),
         ("mapping.txt", b"1 a\n2 b\n3 c\n", r"mapping.txt, line 3: the id is 3"),
-        ("mapping.txt", None, r"mapping.txt.* cannot be read"),
+        ("mapping.txt", None, r"mapping.txt' is missing"),
         ("splits/test.split1.bundle", b"two.txt\none.txt\n", r"train.split1.bundle, line 1: .* test list too"),
         ("splits/test.split1.bundle", b"two.txt\ntwo.txt\n", r"test.split1.bundle, line 2: .* line 1 too"),
     ],
@@ -89,6 +91,29 @@ def test_bad_input_is_named_and_leaves_nothing(tmp_path, name, content, message)
     with pytest.raises(sl.SourceError, match=message):
         sl.pack_segmentation(root, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_split_that_is_no_bundle_says_what_to_give(tmp_path):
+    with pytest.raises(sl.SourceError, match=r"^there is no bundle '1'.* --split train.split1.bundle"):
+        sl.pack_segmentation(write_videos(tmp_path / "in", **FOLDS), tmp_path / "out", split="1")
+
+
+@pytest.mark.parametrize(("one", "other"), [("\xe9", "e\u0301"), ("e\u0301", "\xe9")], ids=["composed", "apart"])
+def test_an_accent_matches_however_it_is_written(tmp_path, one, other):
+    root = write_videos(tmp_path / "in", {f"caf{one}": ([[1, 2]], [one, "a"])}, test_split1=f"caf{other}.txt")
+    (root / "mapping.txt").write_text(f"0 a\n1 {other}\n")
+    assert sl.pack_segmentation(root, tmp_path / "out").metadata["classes"] == ["a", "\xe9"]
+    [batch] = batches_of(sl.open(tmp_path / "out").batch(1), sl.collators.Segmentation())
+    assert (batch["__key__"], batch["targets"].tolist()) == (["caf\xe9"], [[1, 0]])
+
+
+def test_many_cores_do_not_each_take_a_large_video(tmp_path, monkeypatch):
+    monkeypatch.setattr(segmentation, "usable_cores", lambda: 64)
+    monkeypatch.setattr(segmentation, "_MEMORY", 8 << 20)
+    videos, threads = {f"v{n}": (np.ones((50_000, 5), np.float32), "aabbc") for n in range(12)}, set()
+    root, progress = write_videos(tmp_path / "in", videos), lambda *_: threads.add(threading.current_thread().name)
+    assert sl.pack_segmentation(root, tmp_path / "out", shard_size="1MB", progress=progress).shards == 12
+    assert 1 <= len(threads - {"MainThread"}) <= 2
 
 
 def test_labels_with_no_features_are_an_error_even_with_no_bundles(tmp_path):

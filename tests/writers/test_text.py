@@ -108,6 +108,41 @@ def test_the_command_takes_classes_from_the_names_of_files(tmp_path):
     assert words_of(data) == [["bad", "."], ["rude", "1"], ["good"]]
 
 
+def test_a_class_in_both_the_name_and_the_lines_must_be_chosen(tmp_path):
+    with pytest.raises(sl.UsageError, match="--class-from name, or --class-from line"):
+        packed_text(tmp_path, "bad 0\ngood 1\n", "fold.2", annotated=True)
+    data = packed_text(tmp_path, "bad 0\ngood 1\n", "fold.2", annotated=True, class_from="name")
+    assert (words_of(data), data.columns["cls"].tolist()) == ([["bad", "0"], ["good", "1"]], [2, 2])
+    command("pack", "text", tmp_path / "fold.2", tmp_path / "out", "--annotated", "--class-from", "line")
+    data = sl.open(tmp_path / "out")
+    assert (words_of(data), data.columns["cls"].tolist()) == ([["bad"], ["good"]], [0, 1])
+
+
+def test_unknown_tokens_are_reported_and_a_vocabulary_may_lie_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "vocab").write_text("\n".join([*SPECIALS, "good"]))
+    (tmp_path / "text").write_text("GOOD good\nbad food\n")
+    assert sl.pack_text("~/text", "~/a", vocab="~/vocab").notes == ["3 of 4 tokens (75.0%) are stored as <unk>."]
+    assert sl.pack_text("~/text", "~/b").notes == []
+
+
+def test_ordinary_tokens_that_look_like_markers_are_not_taken_for_them(tmp_path):
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    settings = {
+        "version": "1.0",
+        "added_tokens": [{"id": 3, "content": "<|endoftext|>", "special": True, **flags}],
+        "model": {"type": "BPE", "vocab": {"a": 0, "<s>": 1, "</s>": 2, "<|endoftext|>": 3}, "merges": []},
+    }
+    (tmp_path / "tokenizer.json").write_text(json.dumps(settings))
+    markers = packed_text(tmp_path, "a\n", tokenizer=tmp_path).metadata["markers"]
+    assert markers == {"pad": 4, "go": 5, "eos": 3, "unk": None}
+
+
+def test_a_json_class_may_be_written_as_text_or_with_a_point(tmp_path):
+    data = packed_text(tmp_path, '{"t": "a", "label": "1"}\n{"t": "b", "label": 2.0}', field="t", annotated=True)
+    assert data.columns["cls"].tolist() == [1, 2]
+
+
 def test_json_lines(tmp_path):
     records = [{"body": " good\nfood ", "stars": 4, "more": [{}]}, {"body": " ", "stars": 1}, {"body": "é", "stars": 0}]
     content = "\n\n".join(map(json.dumps, records))
@@ -151,7 +186,11 @@ def test_a_tokenizer_neither_cuts_nor_pads_and_gives_its_own_markers(tmp_path):
         ('{"t": "a"}\n\n{"u": "b"}\n', {"field": "t"}, "line 3: .*missing required field `t`"),
         ('{"t": "a"}\n{"t": \n', {"field": "t"}, "line 2: "),
         ('{"t": "a", "label": -1}\n', {"field": "t", "annotated": True}, "line 1: the class is -1"),
+        ('{"t": "a", "label": 0.5}\n', {"field": "t", "annotated": True}, "line 1: Expected `int`"),
         ("{}", {"name": "a.jsonl"}, "--field"),
+        ("{}", {"name": "review.JSON.gz"}, "--field"),
+        ("a 1", {"annotated": True, "class_from": "name"}, "does not end in a class"),
+        ("a 1", {"class_from": "line"}, "Add --annotated"),
         ("{}", {"field": "label", "annotated": True}, "both the text and the class"),
         ("a", {"tokenizer": "absent.json"}, "'absent.json' cannot be loaded"),
         ("a", {"vocab": "absent"}, "'absent' is neither a file nor a dataset"),

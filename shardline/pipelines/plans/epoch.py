@@ -56,6 +56,10 @@ class Epoch:
     def __init__(
         self, population: Population, batching: Batching, epoch: int, window: Window, history: History, world: int
     ) -> None:
+        if not (population.selection.catalog.shards or population.endless):
+            # Only a writer that was given nothing makes a dataset of no shards. Any other emptiness is likely a slip.
+            self.window, self.done, self.steps, self.has_fillers = window, 0, 0, False
+            return
         if not len(population):
             raise UsageError("the dataset has no samples", "Check the source, and any where() or take().")
         self._setting = Setting(population, epoch, window, history[0][0] if history else world)
