@@ -56,18 +56,18 @@ def one_by_one(draft: Draft, member: Member, convert: Callable[[Any], Any], shap
 
 def _octrees_of(member: Member) -> tuple[Ints, Ints] | None:
     """Return each row's dense shape and leaves. The shape is zeros if the row is anything but one plain octree."""
-    shapes, leaves = member.column(".shape"), member.column(".length")
-    if shapes is None or leaves is None or not len(shapes.values):
+    shapes = member.column(".shape")
+    if shapes is None or not len(shapes.values):
         return None
-    cuts, counts = shapes.offsets.to_numpy(), leaves.fill_null(0).to_numpy()
+    cuts = shapes.offsets.to_numpy()
     sides = shapes.values.to_numpy().take(cuts[:-1, None] + np.arange(5), mode="clip")
     # In floats, which do not wrap around.
-    size = octrees.HEADER.size + 20 * (sides[:, 2:] // 8).prod(1, float) + 4.0 * counts * sides[:, 1]
-    plain = (np.diff(cuts) == 5) & (sides[:, 0] == 1) & (sides[:, 2:] >= 8).all(1) & (size == member.sizes)
-    plain &= (counts > 0) & (sides[:, 1] > 0)
+    leaves = (member.sizes - octrees.HEADER.size - 20 * (sides[:, 2:] // 8).prod(1, float)) / sides[:, 1].clip(1) / 4
+    plain = (np.diff(cuts) == 5) & (sides[:, 0] == 1) & (sides[:, 1] > 0) & (sides[:, 2:] >= 8).all(1)
+    plain &= (leaves > 0) & (leaves % 1 == 0)
     if any(codec_for(name) is not octrees.CODEC for name in member.alternatives):
         plain &= [codec_for(member.name(row)) is octrees.CODEC for row in range(len(plain))]
-    return sides * plain[:, None], counts
+    return sides * plain[:, None], np.where(plain, leaves, 0).astype(np.int64)
 
 
 def gathered_octrees(draft: Draft, member: Member) -> Octree | None:

@@ -19,6 +19,13 @@ def test_both_layouts_read_both_kinds_of_member(members, tmp_path):
     assert dense["labels"].tolist() == sparse["labels"].tolist() == (9 - order).tolist()
 
 
+@pytest.mark.parametrize(("member", "layout"), [("oc", Octrees), ("oc", Voxels), ("npy", Voxels)])
+def test_sound_members_go_into_the_batch_with_no_python_for_each(member, layout, tmp_path, monkeypatch):
+    monkeypatch.delattr("shardline.collators.volumes.one_by_one")
+    batch = whole(written(tmp_path, ({member: volume} for volume in DENSE)), layout())
+    assert np.array_equal(batch["voxels"] if layout is Voxels else Octrees.to_dense(batch), DENSE)
+
+
 @pytest.mark.parametrize("stored", [bool, np.uint8, np.float64, ">f4"])
 @pytest.mark.parametrize("shape", [(4, 5, 6), (1, 4, 5, 6), (1, 1, 4, 5, 6)])
 def test_volumes_get_a_channel_axis_and_the_dtype_asked_for(stored, shape, tmp_path):
