@@ -29,6 +29,10 @@ from shardline.storage.files import byte_count
 _LOG = logging.getLogger("shardline")
 _MOST_WORKERS = 32
 _SKIPS_BEFORE_JUDGING = 100
+_CUT_SHORT = (
+    "The trainer ended epoch %d after %d of its %d steps, going by an older len(loader). Have it ask again for each "
+    "epoch and after loading a state: see Lightning in the manual's page on distributed training."
+)
 
 
 class Loader:
@@ -67,6 +71,8 @@ class Loader:
         """How many of an endless stream's delivered batches a trainer holds back, once that is known."""
         self._inherited: tuple[int, tuple[int, int]] | None = None
         """The process that unpickled this loader, and the rank and world size of the one that pickled it."""
+        self._least_length = UNKNOWN
+        """The least that `len` has returned. Lightning asks once, and ends every epoch there."""
         self._running: object | None = None
         self._shared, self._stats = SharedEpoch(), Stats()
         self._begin_process()
@@ -88,6 +94,7 @@ class Loader:
             raise EndlessError("an endless loader has no length", "Give its epochs one with repeat().take(n).")
         if (steps := self._plan(self._current()).steps) == UNKNOWN:
             raise EndlessError(*UNCOUNTED)
+        self._least_length = min(self._least_length, steps)
         return steps
 
     @property
@@ -174,10 +181,17 @@ class Loader:
 
     def _follow_trainer(self, epoch: int) -> None:
         if not self._population.endless:
+            if epoch != self._place.epoch:
+                self._check_ending()
             self.set_epoch(epoch)
         elif self._ahead is None:
             # Training is only beginning, so a batch that is out was taken to look ahead, as one will be from now on.
             self._ahead = int(bool(self._running) and self._delivered == 1)
+
+    def _check_ending(self) -> None:
+        plan = self._plan(self._place)
+        if self._least_length <= (done := plan.done + self._delivered) < plan.steps:
+            _LOG.warning(_CUT_SHORT, self._place.epoch, done, plan.steps)
 
     def _reached(self) -> Place:
         return self._place.after(self._world, max(self._delivered - (self._ahead or 0), 0))
