@@ -11,6 +11,7 @@ import random
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from webdataset import filters
 
 import shardline as sl
 from benchmarks import simulation
+from shardline.pipelines.plans.epoch import Epoch
+from shardline.pipelines.plans.window import default_window
 from shardline.shards.catalog import groups
 
 CLASSES, SHARDS, SHARD_SAMPLES, SAMPLE_BYTES, BATCH, RANKS = 1000, 1024, 1250, 110_000, 256, 8
@@ -30,6 +33,14 @@ def _planned(batches: sl.Batches, world: int, epoch: int = 0) -> Ranks:
     loader = batches.prefetch(to="numpy", rank=0, world_size=world)
     loader.set_epoch(epoch)
     return [list(simulation.batches(simulation.plan_of(loader), rank)) for rank in range(world)]
+
+
+def _as_if_fetched(batches: sl.Batches) -> Ranks:
+    """Plan with the window that the same shards get in a bucket."""
+    local = batches._population.selection.catalog
+    remote = SimpleNamespace(starts=local.starts, shards=local.shards, in_place=False, seekable=True, counted=True)
+    plan = Epoch(batches._population, batches._batching, 0, default_window(remote, None), (), RANKS)
+    return [list(simulation.batches(plan, rank)) for rank in range(RANKS)]
 
 
 def _cut(order: np.ndarray) -> list[np.ndarray]:
@@ -53,9 +64,10 @@ def mixing(work: Path, scale: float) -> None:
     data = sl.open(work / "sorted")
     orders = {
         "True permutation (NumPy)": list(map(_cut, np.array_split(np.random.default_rng(0).permutation(count), RANKS))),
-        "`shuffle()`": _planned(data.shuffle().batch(BATCH), RANKS),
-        "`shuffle(window=10_000)`": _planned(data.shuffle(window=10_000).batch(BATCH), RANKS),
-        "`shuffle(window=1000)`": _planned(data.shuffle(window=1000).batch(BATCH), RANKS),
+        "`shuffle()`, local": _planned(data.shuffle().batch(BATCH), RANKS),
+        "`shuffle(window=10_000)`, local": _planned(data.shuffle(window=10_000).batch(BATCH), RANKS),
+        "`shuffle(window=1000)`, local": _planned(data.shuffle(window=1000).batch(BATCH), RANKS),
+        "`shuffle()`, in a bucket": _as_if_fetched(data.shuffle().batch(BATCH)),
         "webdataset, buffer of 1,000": _buffered(shards),
     }
 

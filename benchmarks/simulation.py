@@ -17,8 +17,10 @@ from shardline.shards import index, manifest
 os.environ.update(_OFFLINE)
 
 
-def write(folder: Path, kinds: Sequence[np.ndarray], shards: int, sample_bytes: int = 512) -> None:
-    """Make a dataset of hollow shards. Shard n has the samples `kinds[n % len(kinds)]`, given as the column `length`.
+def write(
+    folder: Path, kinds: Sequence[np.ndarray], shards: int, sample_bytes: int = 512, column: str = "length"
+) -> None:
+    """Make a dataset of hollow shards. Shard n has the samples `kinds[n % len(kinds)]`, given as `column`.
 
     The shards are sparse files, and those of one kind are hard links, so the manifest is all that takes room.
     """
@@ -28,7 +30,7 @@ def write(folder: Path, kinds: Sequence[np.ndarray], shards: int, sample_bytes: 
         name, lengths = f"{number:06d}.tar", kinds[number % len(kinds)]
         paths = folder / name, _index_of(folder, name)
         if number < len(kinds):
-            table = pa.table({index.KEY: np.arange(len(lengths)).astype(str), "length": lengths})
+            table = pa.table({index.KEY: np.arange(len(lengths)).astype(str), column: lengths})
             paths[1].write_bytes(data := index.encode(table))
             with paths[0].open("wb") as file:
                 file.truncate(len(lengths) * sample_bytes)
