@@ -7,6 +7,8 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 
 import shardline as sl
 from shardline.pipelines.plans.epoch import extended
@@ -88,6 +90,26 @@ def test_any_shards_on_any_ranks_give_the_whole_epoch_in_equal_steps(kind):
             assert len(found) == len(data) // (3 * world) * world
         elif not all(found) and kind.startswith(("batch", "bucket", "mix-", "mix_bucket")):
             assert max(map(len, found)) == 1, "a filler was used where a batch could have been split"
+
+
+@settings(max_examples=120, derandomize=True, database=None, deadline=None)
+@given(
+    kind=st.sampled_from(KINDS),
+    sizes=st.lists(st.sampled_from([0, 1]) | st.integers(2, 50), min_size=1, max_size=8).filter(lambda s: sum(s) > 7),
+    chain=st.lists(st.tuples(st.integers(1, 8) | st.integers(1, 70), st.integers(1, 12)), max_size=5),
+    last=st.integers(1, 70),
+    epoch=st.integers(0, 10**6),
+)
+def test_any_chain_of_resumes_over_any_shards_gives_the_epoch(kind, sizes, chain, last, epoch):
+    data = shards(tuple(sizes))
+    assume("drop_last" not in kind or len(data) >= 3 * (chain[0][0] if chain else last))
+    batches, history, found = batches_of(kind, data), (), []
+    for world, steps in [*chain, (last, 10**6)]:
+        plan = epoch_of(batches, world, history, epoch)
+        steps = min(steps, plan.steps - plan.done)
+        found += spans_of(plan, world, plan.done + steps)
+        history = extended(history, world, steps)
+    check_epoch(kind, data, found, spans_of(epoch_of(batches, epoch=epoch), 1))
 
 
 @pytest.mark.parametrize("kind", KINDS)
