@@ -6,6 +6,7 @@ import operator
 import re
 from urllib.parse import unquote, urlsplit
 
+import PIL.Image
 import pytest
 
 import shardline as sl
@@ -81,6 +82,10 @@ def check_links(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(pages.blocks(page, "python"))], ids=NAME)
 def test_examples_run(page, tmp_path):
+    if page.name == "README.md":
+        for number in range(8):
+            (folder := tmp_path / "photos" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+            PIL.Image.new("L", (80, 70), 30 * number).save(folder / f"{number}.jpg")
     done = follow(page, tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
 
@@ -89,6 +94,21 @@ def test_examples_run(page, tmp_path):
 @pytest.mark.parametrize("check", [check_names, check_commands, check_links])
 def test_references_hold(check, page):
     check(page)
+
+
+def test_the_reference_has_every_public_name_and_no_other():
+    public = {f"sl.{name}": getattr(sl, name) for name in sl.__all__ if name != "collators"}
+    public |= {f"sl.collators.{name}": getattr(sl.collators, name) for name in sl.collators.__all__}
+    for kind in (*CHAINED.values(), sl.Samples, sl.Writer):
+        names = (name for name in (*vars(kind), *inspect.get_annotations(kind)) if name[0] != "_")
+        public |= {f"{kind.__name__}.{name}": getattr(kind, name, None) for name in names}
+    text = (ROOT / "docs/api.md").read_text("utf-8")
+    listed = dict(re.findall(r"`((?:sl|[A-Z]\w+)\.[\w.]+)(?:\((.*?)\))?`", text))
+    assert listed.keys() - {"sl.File.at"} == public.keys()
+    for name in filter(listed.get, public):
+        written = ast.parse(f"lambda {listed[name]}: 0")
+        parameters = {node.arg for node in ast.walk(written) if isinstance(node, ast.arg)}
+        assert parameters <= inspect.signature(public[name]).parameters.keys(), name
 
 
 @pytest.mark.parametrize(

@@ -43,8 +43,8 @@ class File(NamedTuple):
     modified: int
 
     @classmethod
-    def at(cls, path: str) -> "File":
-        return cls(os.path.abspath(path), *files.signature(path)[:2])
+    def at(cls, path: str | os.PathLike[str]) -> "File":
+        return cls(os.path.abspath(path), *files.signature(os.fspath(path))[:2])
 
 
 @dataclass(frozen=True, slots=True)

@@ -151,7 +151,6 @@ def test_a_registered_codec_writes_indexes_and_decodes(own_codecs, tmp_path, mon
     assert first(written.batch(1).decode())["words.gz"] == [["d"]]
 
 
-@pytest.mark.xfail(strict=True, reason="the cached index is not named by the codecs' columns")
 def test_a_shard_scanned_before_a_codec_was_registered_gains_its_columns(own_codecs, tmp_path):
     sl.open(path := write_tar(tmp_path / "a.tar", [("a.words", b"a b c")]))
     register_codec("words", WORDS)

@@ -73,7 +73,7 @@ def test_a_field_function_that_draws_from_a_global_generator_is_reproducible(bat
 @pytest.mark.parametrize("decoder", [None, "pil", sl.Image()], ids=["array", "pillow", "channels first"])
 def test_a_torchvision_transform_takes_any_decoded_image(batches, T, decoder):
     crop = T.CenterCrop(16)
-    images = first(batches.decode({"png": decoder}).map({"png": crop}).map({"png": np.array}))["png"]
+    images = first(batches.decode({"png": decoder}).map({"png": crop}).map({"png": np.asarray}))["png"]
     expected = np.asarray(crop(PIL.Image.fromarray(PIXELS)))
     assert np.array_equal(images[0].permute(1, 2, 0) if isinstance(decoder, sl.Image) else images[0], expected)
 
