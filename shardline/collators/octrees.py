@@ -62,7 +62,7 @@ class Octrees:
             return batch
         samples = volumes.one_by_one(draft, member, self._octree, octrees.dense_shape)
         leaves, first = np.array([len(sample["data"]) for sample in samples]), samples[0]
-        batch = volumes.empty_octrees(draft, first["grid"][1:].tolist(), first["data"].shape[1], leaves)
+        batch, _ = volumes.empty_octrees(draft, first["grid"][1:].tolist(), first["data"].shape[1], leaves)
         for name in ("trees", "data", "prefix_leafs"):
             np.concatenate([sample[name] for sample in samples], out=batch[name])
         octree_blocks.link(batch["trees"], batch["prefix_leafs"], leaves)

@@ -13,11 +13,12 @@ from shardline.collators.layout import Assembly, Draft, Field, Undecodable
 from shardline.collators.padding import Misfit
 from shardline.errors import explain
 from shardline.shards.gather import RUN, SKIP
-from shardline.shards.native import Array, Ints
+from shardline.shards.native import LINE, Array, Bytes, Ints, brief_kernel
 from shardline.shards.sheet import Member
 
 LABELS = ("cls", "label.npy")
 
+_HEADER = octrees.HEADER.size
 _SKIPPING = "Repack the sample, or pass on_error='skip' to prefetch() to leave such samples out."
 
 
@@ -62,7 +63,7 @@ def _octrees_of(member: Member) -> tuple[Ints, Ints] | None:
     cuts = shapes.offsets.to_numpy()
     sides = shapes.values.to_numpy().take(cuts[:-1, None] + np.arange(5), mode="clip")
     # In floats, which do not wrap around.
-    leaves = (member.sizes - octrees.HEADER.size - 20 * (sides[:, 2:] // 8).prod(1, float)) / sides[:, 1].clip(1) / 4
+    leaves = (member.sizes - _HEADER - 20 * (sides[:, 2:] // 8).prod(1, float)) / sides[:, 1].clip(1) / 4
     plain = (np.diff(cuts) == 5) & (sides[:, 0] == 1) & (sides[:, 1] > 0) & (sides[:, 2:] >= 8).all(1)
     plain &= (leaves > 0) & (leaves % 1 == 0)
     if any(codec_for(name) is not octrees.CODEC for name in member.alternatives):
@@ -79,24 +80,42 @@ def gathered_octrees(draft: Draft, member: Member) -> Octree | None:
     if not shapes[0, 0] or (shapes != shapes[0]).any():
         return None
     _, features, *sides = shapes[0].tolist()
-    batch = empty_octrees(draft, [side // 8 for side in sides], features, leaves)
-    reads, blocks = rows.reads(member), len(batch["trees"]) // len(rows)
-    start, size = octrees.HEADER.size + 16 * blocks, 4 * features * leaves
-    # The data goes first. Its read checks the whole file, so the other two take only their own bytes.
-    stretches = {"data": (start, size), "trees": (octrees.HEADER.size, 16 * blocks)}
-    for name, (skip, run) in {**stretches, "prefix_leafs": (start + size, 4 * blocks)}.items():
-        reads[:, SKIP], reads[:, RUN] = skip, run
-        rows.read(member, reads, 1, reads[:, RUN].copy(), batch[name].ravel().view(np.uint8))
+    batch, memory = empty_octrees(draft, [side // 8 for side in sides], features, leaves)
+    reads, blocks = np.tile(rows.reads(member), (3, 1)), len(batch["trees"]) // len(rows)
+    room = _stretches(reads, leaves, features, blocks)
+    # A checksum would be a third of the work, and `link` checks the trees each time.
+    rows.read(member, reads, 1, room, memory, again=False)
     return batch if octree_blocks.link(batch["trees"], batch["prefix_leafs"], leaves) < 0 else None
 
 
-def empty_octrees(draft: Draft, sides: list[int], features: int, leaves: Ints) -> Octree:
+@brief_kernel
+def _stretches(reads: Ints, leaves: Ints, features: int, blocks: int) -> Ints:
+    """Narrow three reads of each file to its data, trees and prefixes, and return their room in `empty_octrees`.
+
+    The data goes first: a file's first read checks all of it, so the other two take only their own bytes.
+    """
+    count = len(leaves)
+    for i in range(count):
+        reads[count + i, SKIP], reads[count + i, RUN] = _HEADER, 16 * blocks
+        reads[i, SKIP], reads[i, RUN] = _HEADER + 16 * blocks, 4 * features * leaves[i]
+        reads[2 * count + i, SKIP], reads[2 * count + i, RUN] = reads[i, SKIP] + reads[i, RUN], 4 * blocks
+    room = reads[:, RUN].copy()
+    for end in (count, 2 * count):
+        room[end - 1] += -room[:end].sum() % LINE
+    return room
+
+
+def empty_octrees(draft: Draft, sides: list[int], features: int, leaves: Ints) -> tuple[Octree, Bytes]:
+    """Return a batch, and the memory in which its data, trees and prefixes follow each other, each aligned."""
     if (total := int(leaves.sum())) > octrees.MOST_VALUES:
         raise Misfit(0, f"its batch has {total:,} leaves, more than 32 bits count", "Make the batches smaller.")
-    blocks, whole = len(leaves) * math.prod(sides), np.dtype(np.int32)
+    blocks, size = len(leaves) * math.prod(sides), 4 * total * features
+    trees = size + -size % LINE
+    prefixes = trees + 16 * blocks + -16 * blocks % LINE
+    memory = draft.allocate((prefixes + 4 * blocks,), np.dtype(np.uint8))
     return {
-        "grid": np.array([len(leaves), *sides], whole),
-        "trees": draft.allocate((blocks, 4), whole),
-        "data": draft.allocate((total, features), np.dtype(np.float32)),
-        "prefix_leafs": draft.allocate((blocks,), whole),
-    }
+        "grid": np.array([len(leaves), *sides], np.int32),
+        "trees": memory[trees : trees + 16 * blocks].view(np.int32).reshape(blocks, 4),
+        "data": memory[:size].view(np.float32).reshape(total, features),
+        "prefix_leafs": memory[prefixes:].view(np.int32),
+    }, memory

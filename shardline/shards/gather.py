@@ -50,14 +50,22 @@ _OPEN_FLAGS = os.O_RDONLY | os.O_CLOEXEC
 
 @kernel
 def gather(
-    descriptors: Array, paths: Bytes, checked: Bytes, reads: Ints, runs: int, room: Ints, fill: Bytes, out: Bytes
+    descriptors: Array,
+    paths: Bytes,
+    checked: Bytes,
+    reads: Ints,
+    runs: int,
+    room: Ints,
+    fill: Bytes,
+    out: Bytes,
+    again: bool,
 ) -> tuple[int, bool]:
     """Carry out `reads` one after another into `out`, giving each run of read `i` `room[i]` bytes.
 
     The room that a run leaves is filled with repeats of the element `fill`, or with zeros if that is empty. A file
     with a negative descriptor is opened from its row of `paths`. Bit FLAG of `checked` says that a member has passed
-    its checksum before. Such a member is not read if nothing of it is wanted, and not checked again if it is large
-    or mostly unwanted.
+    its checksum before. Such a member is not read if nothing of it is wanted, and is checked once more only with
+    `again`, and if it is neither large nor mostly unwanted.
 
     Return the first read that failed (or -1), and whether any bytes went unchecked.
     """
@@ -81,7 +89,7 @@ def gather(
         if not len(descriptors):
             _transfer(_NO_FILE, read, wanted, room[i], False, address_of(scratch), target, streaming)
         elif wanted or not known:
-            check = not known or size <= max(_ALWAYS_CHECKED, min(2 * wanted, _CHECKED_WHEN_READ_WHOLE))
+            check = not known or (again and size <= max(_ALWAYS_CHECKED, min(2 * wanted, _CHECKED_WHEN_READ_WHOLE)))
             held = descriptors[read[FILE]]
             descriptor = held if held >= 0 else open_file(address_of(paths[read[FILE]]), _OPEN_FLAGS)
             sound = _transfer(descriptor, read, wanted, room[i], check, address_of(scratch), target, streaming)

@@ -71,18 +71,20 @@ class Rows:
             reads[:, FILE] += len(self.sheet.shards)
         return reads
 
-    def read(self, member: Member, reads: Ints, runs: int, room: Ints, out: Bytes, fill: Bytes = NOTHING) -> None:
+    def read(
+        self, member: Member, reads: Ints, runs: int, room: Ints, out: Bytes, fill: Bytes = NOTHING, again: bool = True
+    ) -> None:
         """Carry out reads as `gather` does. A shard that has changed since it was opened is read again."""
         sheet, catalog = self.sheet, self.sheet.catalog
         if not catalog.in_place:
-            failed, _ = gather(IN_MEMORY, _NO_PATHS, NOTHING, reads, runs, room, fill, out)
+            failed, _ = gather(IN_MEMORY, _NO_PATHS, NOTHING, reads, runs, room, fill, out, again)
             if failed >= 0:
                 raise ShardError("the index does not fit the member", REINDEX, *self._origin_of(reads[failed], member))
             return
         checked = catalog.checked(member.names)
         for _ in range(2):
             held, descriptors, paths = sheet.files
-            failed, unchecked = gather(descriptors, paths, checked, reads, runs, room, fill, out)
+            failed, unchecked = gather(descriptors, paths, checked, reads, runs, room, fill, out, again)
             if failed < 0:
                 slots = set(reads[:, FILE].tolist()) if unchecked and not member.in_annex else ()
                 if all(catalog.file(sheet.shards[slot]).signature == held[slot].signature for slot in slots):

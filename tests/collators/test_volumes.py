@@ -78,3 +78,14 @@ def test_a_corrupt_shard_is_never_skipped(tmp_path):
         shard.write(b"\x55")
     with pytest.raises(sl.ShardError):
         whole(dataset, Octrees(), on_error="skip")
+
+
+def test_a_shard_that_is_altered_between_epochs_is_noticed(tmp_path):
+    dataset = written(tmp_path, [{"oc": DENSE[0]}])
+    loader = dataset.batch(1).collate(Octrees()).prefetch(to="numpy")
+    assert len(list(loader)) == 1
+    with open(next(tmp_path.glob("*.tar")), "r+b") as shard:
+        shard.seek(dataset.columns["oc.offset"][0] + dataset.columns["oc.bytes"][0] // 2)
+        shard.write(b"\x55")
+    with pytest.raises(sl.ShardError):
+        list(loader)
