@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint install-check bench bench-writers
+.PHONY: servers demo test lint install-check bench bench-writers
 
 demo: .venv/.installed
 	$(BIN)/shardline demo
@@ -24,6 +24,15 @@ bench: .venv/.installed-dev .venv-peers/.installed
 bench-writers: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.pack_sequences
 	$(BIN)/python -m benchmarks.pack_vision
+
+# Real storage servers. Without them, tests use moto for S3 and skip Azure.
+servers: .tools/seaweedfs .tools/node_modules
+
+.tools/seaweedfs:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge seaweedfs
+
+.tools/node_modules:
+	npm install --silent --prefix .tools azurite@3
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -62,7 +62,6 @@ class Contest:
         self.baseline = Memory()
 
     def run(self) -> Result:
-        self.root.mkdir(parents=True, exist_ok=True)
         try:
             self._say("preparing")
             self._launch_all()
@@ -89,20 +88,21 @@ class Contest:
             digest.update(value)
         return digest.hexdigest()[:8]
 
-    def _launch(self, name: str) -> Process:
+    def launch(self, name: str, endpoint: str | None = None) -> Process:
+        self.root.mkdir(parents=True, exist_ok=True)
         python = Path(sys.executable) if name == SUBJECT else self.options.peers / "bin" / "python"
-        return Process(python, self.name, name, self.root / f"{name}.log")
+        return Process(python, self.name, name, self.root / f"{name}.log", endpoint)
 
     def _launch_all(self) -> None:
-        self.processes = {name: self._launch(name) for name in self.contestants if name != SUBJECT}
+        self.processes = {name: self.launch(name) for name in self.contestants if name != SUBJECT}
         if SUBJECT in self.contestants:
             if self.workload.member:
                 # Written anew, as the format may have changed, and by another process, which keeps the first epoch
                 # and the memory baseline free of whatever writing leaves behind.
-                with closing(self._launch(SUBJECT)) as writer:
+                with closing(self.launch(SUBJECT)) as writer:
                     writer.call("store", self.root / SUBJECT, self.source)
                     writer.call("store", self.root / "tiny", self.tiny)
-            self.processes = {SUBJECT: self._launch(SUBJECT), **self.processes}
+            self.processes = {SUBJECT: self.launch(SUBJECT), **self.processes}
         for name, process in self.processes.items():
             self.entries[name] = Entry(process.call("version"), self.contestants[name].target)
             if self.workload.member and not (self.root / name).exists():

@@ -10,20 +10,18 @@ from typing import Any
 
 from benchmarks import memory
 from benchmarks.memory import Memory
+from tests.servers.programs import OFFLINE
 
 # No contestant may look for credentials, report its use or ask for a newer version.
 _OFFLINE = {
-    "AWS_ACCESS_KEY_ID": "dummy",
-    "AWS_SECRET_ACCESS_KEY": "dummy",
-    "AWS_DEFAULT_REGION": "us-east-1",
-    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
-    "AWS_EC2_METADATA_DISABLED": "true",
+    **OFFLINE,
     "HF_HUB_OFFLINE": "1",
     "HF_DATASETS_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "DO_NOT_TRACK": "1",
     "LITDATA_DISABLE_VERSION_CHECK": "1",
 }
+_ENDPOINTS = ("AWS_ENDPOINT_URL", "S3_ENDPOINT_URL")
 _SAMPLING_SECONDS = 0.02
 _EXIT_SECONDS = 10
 
@@ -35,7 +33,7 @@ class ContestantError(Exception):
 class Process:
     """A `Runner` under another interpreter. Its output goes to `log`."""
 
-    def __init__(self, python: Path, workload: str, name: str, log: Path) -> None:
+    def __init__(self, python: Path, workload: str, name: str, log: Path, endpoint: str | None = None) -> None:
         self.name, self.log = name, log
         self.peak = Memory()
         """The most memory seen during the last call."""
@@ -44,7 +42,7 @@ class Process:
             self._child = subprocess.Popen(
                 [python, "-m", "benchmarks.runner", str(theirs.fileno()), workload, name],
                 cwd=Path(__file__).parent.parent,
-                env=os.environ | _OFFLINE,
+                env=os.environ | _OFFLINE | dict.fromkeys(_ENDPOINTS if endpoint else (), endpoint),
                 pass_fds=[theirs.fileno()],
                 stdout=output,
                 stderr=output,

@@ -1,6 +1,7 @@
 """The inside of a contestant's process: it carries out one call at a time and is idle in between."""
 
 import gc
+import os
 import resource
 import shutil
 import sys
@@ -12,10 +13,11 @@ from itertools import islice
 from multiprocessing.connection import Connection
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 from benchmarks import workloads
 from benchmarks.batching import WORKERS
-from benchmarks.workload import Job, Settings, Source, Summary
+from benchmarks.workload import Job, Remote, Settings, Source, Summary
 
 
 class Runner:
@@ -57,6 +59,32 @@ class Runner:
             samples += sum(self.job.epoch())
             elapsed += perf_counter() - began
         return samples / elapsed
+
+    def time_cold(self, remote: Remote, source: Source, settings: Settings) -> tuple[float, float]:
+        """Seconds from before opening to the first batch, and to the end of the epoch. A resume stops at the first."""
+        self.job = Job(())
+        gc.collect()
+        if remote.rank:
+            os.environ.update(RANK=str(remote.rank[0]), WORLD_SIZE=str(remote.rank[1]))
+        began = perf_counter()
+        self.job = self.contestant.start(self.library, remote, source, **settings)
+        if remote.state:
+            self.job.loader.load_state_dict(remote.state)
+        next(steps := self.job.epoch())
+        first = perf_counter() - began
+        if remote.state:
+            self.job = Job(())
+        else:
+            sum(steps)
+        return first, perf_counter() - began
+
+    def state_at_half(self, source: Source) -> Any:
+        """Return the loader's state in the middle of an epoch, if it has any."""
+        seen = 0
+        for count in self.job.epoch() if hasattr(self.job.loader, "state_dict") else ():
+            if (seen := seen + count) >= source.count // 2:
+                return self.job.loader.state_dict()
+        return None
 
     def time_steps(self, seconds: float) -> float:
         """Samples a second once under way, without waiting for a slow contestant to finish its epoch."""

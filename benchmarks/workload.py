@@ -25,6 +25,18 @@ class Source:
     photos: Path | None
 
 
+@dataclass(frozen=True, slots=True)
+class Remote:
+    """Stands for a contestant's folder in a bucket. A run may begin from a saved `state`, or be one `rank` of many."""
+
+    url: str
+    endpoint: str
+    names: list[str]
+    cache: Path
+    state: Any = None
+    rank: tuple[int, int] | None = None
+
+
 class Job:
     """The work that is timed: by default, passes over a loader whose batches hold their labels in `cls`."""
 

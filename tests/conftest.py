@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from tests.support import OFFLINE
+from tests.servers.programs import OFFLINE
 
 os.environ.update(OFFLINE)
 for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "AWS_PROFILE", "HF_TOKEN"):

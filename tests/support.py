@@ -14,21 +14,6 @@ import shardline as sl
 
 ROOT = Path(__file__).parent.parent
 
-# With no keys in sight, cloud clients ask a metadata address for some.
-OFFLINE = {
-    "AWS_ACCESS_KEY_ID": "dummy",
-    "AWS_SECRET_ACCESS_KEY": "dummy",
-    "AWS_DEFAULT_REGION": "us-east-1",
-    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
-    "AWS_EC2_METADATA_DISABLED": "true",
-    "AWS_METADATA_ENDPOINT": "http://127.0.0.1:9",
-    "AZURE_MSI_ENDPOINT": "http://127.0.0.1:9",
-    "AZURE_POD_IDENTITY_AUTHORITY_HOST": "http://127.0.0.1:9",
-    "GCE_METADATA_HOST": "127.0.0.1:9",
-    "GCE_METADATA_IP": "127.0.0.1:9",
-    "NO_ALBUMENTATIONS_UPDATE": "1",
-}
-
 
 def shared(*parts):
     """Return a path among the real public files that lie beside the checkout, or skip the test."""

@@ -9,7 +9,7 @@ from litdata import StreamingDataLoader, StreamingDataset
 from litdata.streaming import Cache
 
 from benchmarks.batching import SHARDS, Collate, from_records, raw
-from benchmarks.workload import Batch, Sample
+from benchmarks.workload import Batch, Remote, Sample
 
 DISTRIBUTION = "litdata"
 
@@ -25,10 +25,16 @@ def write(folder: Path, samples: Iterable[Sample], member: str, count: int) -> N
 
 
 def load(
-    folder: Path, batch_size: int, collate: Collate, workers: int, backend: str = "process", batch_decode: str = "auto"
+    folder: Path | Remote,
+    batch_size: int,
+    collate: Collate,
+    workers: int,
+    backend: str = "process",
+    batch_decode: str = "auto",
 ) -> Iterable[Batch]:
+    place = (folder.url, str(folder.cache)) if isinstance(folder, Remote) else (str(folder),)
     loader: Iterable[Batch] = StreamingDataLoader(
-        StreamingDataset(str(folder), shuffle=True, batch_decode=batch_decode),
+        StreamingDataset(*place, shuffle=True, batch_decode=batch_decode),
         batch_size=batch_size,
         collate_fn=partial(from_records, collate),
         num_workers=workers,

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from streaming import LocalDataset, MDSWriter, StreamingDataset
+from streaming import LocalDataset, MDSWriter, StreamingDataLoader, StreamingDataset
 
 from benchmarks.batching import Collate, from_records, raw, torch_loader
-from benchmarks.workload import Batch, Sample
+from benchmarks.workload import Batch, Remote, Sample
 
 DISTRIBUTION = "mosaicml-streaming"
 
@@ -18,8 +18,14 @@ def write(folder: Path, samples: Iterable[Sample], member: str, count: int) -> N
             out.write({"data": raw(value), "cls": label})
 
 
-def load(folder: Path, batch_size: int, collate: Collate, workers: int, dataset: str = "local") -> Iterable[Batch]:
+def load(
+    folder: Path | Remote, batch_size: int, collate: Collate, workers: int, dataset: str = "local"
+) -> Iterable[Batch]:
     """`LocalDataset` reads the same shards as `StreamingDataset`, without the bookkeeping of a download cache."""
+    if isinstance(folder, Remote):
+        stream = StreamingDataset(remote=folder.url, local=str(folder.cache), shuffle=True, batch_size=batch_size)
+        options = {"num_workers": workers, "persistent_workers": workers > 0, "batch_size": batch_size}
+        return StreamingDataLoader(stream, collate_fn=partial(from_records, collate), **options)
     local = dataset == "local"
     records = (
         LocalDataset(str(folder)) if local else StreamingDataset(local=str(folder), shuffle=True, batch_size=batch_size)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import shardline as sl
-from benchmarks.workload import Sample
+from benchmarks.workload import Remote, Sample
 
 DISTRIBUTION = "shardline"
 
@@ -15,5 +15,6 @@ def write(folder: Path, samples: Iterable[Sample], member: str, count: int) -> N
             out.write(key, {member: value, "cls": label})
 
 
-def shuffled(folder: Path) -> "sl.Dataset":
-    return sl.open(str(folder)).shuffle(seed=0)
+def shuffled(folder: Path | Remote) -> "sl.Dataset":
+    dataset = sl.open(folder.url, cache=folder.cache) if isinstance(folder, Remote) else sl.open(folder)
+    return dataset.shuffle(seed=0)

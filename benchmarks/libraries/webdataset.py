@@ -9,7 +9,7 @@ from typing import Any
 import webdataset as wds
 
 from benchmarks.batching import SHARDS, Collate, raw, torch_loader
-from benchmarks.workload import Batch, Sample
+from benchmarks.workload import Batch, Remote, Sample
 
 DISTRIBUTION = "webdataset"
 
@@ -28,8 +28,12 @@ def _collate(collate: Collate, records: list[dict[str, Any]]) -> Batch:
     return collate([record["data"] for record in records], [int(record["cls"]) for record in records])
 
 
-def load(folder: Path, batch_size: int, collate: Collate, workers: int) -> Iterable[Batch]:
-    shards = sorted(map(str, folder.glob("*.tar")))
+def load(folder: Path | Remote, batch_size: int, collate: Collate, workers: int) -> Iterable[Batch]:
+    """A bucket is streamed through curl, which starts sooner than any provider's command."""
+    if isinstance(folder, Remote):
+        shards = [f"{folder.url.replace('s3:/', folder.endpoint)}/{name}" for name in folder.names]
+    else:
+        shards = sorted(map(str, folder.glob("*.tar")))
     pipeline = wds.DataPipeline(
         wds.SimpleShardList(shards),
         wds.split_by_worker,

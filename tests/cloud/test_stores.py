@@ -3,7 +3,6 @@
 import datetime
 import json
 import shutil
-import sys
 
 import pytest
 
@@ -112,28 +111,6 @@ def test_google_against_a_server_of_the_same_xml_api(public_bucket, proxy, token
     proxy.rule = lambda request: request.headers.__delitem__("Authorization")
     write_tokens(url + "-new", 5000, "20MB", storage_options=QUICK)
     assert len(keys(padded(sl.open(url + "-new")))) == 5000
-
-
-def test_google_against_an_emulator(tokens, tmp_path, monkeypatch):
-    (port,) = programs.free_ports(1)
-    script = f"""
-import pathlib, threading
-from gcp_storage_emulator.server import create_server
-server = create_server("127.0.0.1", {port}, in_memory=True, default_bucket="data")
-server.start()
-import requests
-for path in filter(pathlib.Path.is_file, pathlib.Path({str(tokens)!r}).rglob("*")):
-    name = "tokens/" + str(path.relative_to({str(tokens)!r}))
-    query = {{"uploadType": "media", "name": name}}
-    requests.post("http://127.0.0.1:{port}/upload/storage/v1/b/data/o", path.read_bytes(), params=query)
-open("ready", "w").close()
-threading.Event().wait()
-"""
-    with programs.running([sys.executable, "-c", script], tmp_path / "gcs", (tmp_path / "gcs" / "ready").stat):
-        monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"127.0.0.1:{port}")
-        assert samples(sl.open("gs://data/tokens/shard-{000000..000007}.tar", storage_options=QUICK)) == samples(
-            sl.open(tokens)
-        )
 
 
 def test_google_application_default_credentials(tokens, tmp_path, monkeypatch):

@@ -15,6 +15,20 @@ from pathlib import Path
 import botocore.config
 import botocore.session
 
+# With no keys in sight, cloud clients ask a metadata address for some.
+OFFLINE = {
+    "AWS_ACCESS_KEY_ID": "dummy",
+    "AWS_SECRET_ACCESS_KEY": "dummy",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_METADATA_ENDPOINT": "http://127.0.0.1:9",
+    "AZURE_MSI_ENDPOINT": "http://127.0.0.1:9",
+    "AZURE_POD_IDENTITY_AUTHORITY_HOST": "http://127.0.0.1:9",
+    "GCE_METADATA_HOST": "127.0.0.1:9",
+    "GCE_METADATA_IP": "127.0.0.1:9",
+    "NO_ALBUMENTATIONS_UPDATE": "1",
+}
 KEYS = {"access_key_id": "dummy", "secret_access_key": "dummy"}
 AZURE_ACCOUNT, AZURE_KEY = "tests", base64.b64encode(b"dummy").decode()
 PUBLIC = "public"
