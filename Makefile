@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: servers demo test lint install-check bench bench-writers
+.PHONY: servers demo test lint install-check bench bench-cloud bench-writers
 
 demo: .venv/.installed
 	$(BIN)/shardline demo
@@ -20,6 +20,10 @@ install-check:
 
 bench: .venv/.installed-dev .venv-peers/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
+	$(if $(ARGS),,$(MAKE) bench-cloud)
+
+bench-cloud: .venv/.installed-dev .venv-peers/.installed servers
+	$(BIN)/python -m benchmarks.cloud $(ARGS)
 
 bench-writers: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.pack_sequences

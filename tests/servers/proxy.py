@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import http.server
 import random
+import select
 import socket
 import struct
 import threading
@@ -116,8 +117,8 @@ class _Forwarder(Handler):
             self.send_header("Content-Length", str(size))
         self.end_headers()
         self._relay(reply, whole, size // 2 if fault in ("cut", "stall") else size)
-        if fault == "stall":
-            proxy.closing.wait(120)
+        while fault == "stall" and not proxy.closing.is_set() and not select.select([self.connection], [], [], 0.2)[0]:
+            pass  # Until the client hangs up.
         return self._hang_up() if fault in ("cut", "stall") else reply.read()
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
