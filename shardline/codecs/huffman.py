@@ -1,7 +1,7 @@
-"""A walk over the Huffman codes of a plain JPEG's scan, which finds where blocks begin and decodes no pixels.
+"""A walk over the Huffman codes of a usual JPEG's scan, which finds where blocks begin and may keep their values.
 
 `bits` is the scan's data without its stuffed zeros and restart markers. A `state` is a position in it, counted in
-bits, and then the DC predictor of each component.
+bits, then the DC predictor of each component, and then the number of MCUs whose values were kept.
 """
 
 from typing import Any
@@ -17,13 +17,24 @@ from shardline.shards.native import Array, Bytes, Ints, inner, int64
 SLACK = 264
 
 # A book has an entry for each value of the next _QUICK bits, or 0 if their code is longer. For such codes it has, by
-# length, the first 16 bits that are too large and what to add to a code for the place of its entry. An entry holds
-# the bits of a code and its value, and above them a DC code's category or the coefficients that an AC code covers.
+# length, the first 16 bits that are too large and what to add to a code for the place of its entry. An entry holds,
+# from its lowest byte up, the bits of a code and its value, the coefficients that it covers, and the value's mask.
 _QUICK = 10
 _LIMITS = 1 << _QUICK
 _BASES = _LIMITS + 17
 _ENTRIES = _BASES + 17
-BOOK = _ENTRIES + 256
+BOOKS = 8, _ENTRIES + 256
+
+# Each block of an MCU has a row that names its component, its two books, its strip, its place across the MCU, and the
+# number of such places. A strip is a row of blocks, kept in PAIRs of 8 rows of 16 values.
+COMPONENT, _DC, _AC, STRIP, _PLACE, _PLACES = range(6)
+BLOCKS = jpeg.MOST_BLOCKS, 6
+KEPT, STATE = 4, 5
+PAIR = 128
+
+_CELLS = sorted(np.ndindex(8, 8), key=lambda cell: (sum(cell), cell[1 - sum(cell) % 2]))
+ZIGZAG = np.array([16 * row + column for row, column in _CELLS + _CELLS[-1:] * 64], np.uint8)
+"""Where in a pair each value of its first block goes. As in libjpeg, a run past the block's end lands on its last."""
 
 
 @inner
@@ -40,25 +51,22 @@ def unstuff(data: Bytes, at: int, bits: Bytes, size: int, wanted: int) -> tuple[
 
 
 @inner
-def table_at(data: Bytes, header: Ints, component: int, kind: int) -> int:
-    """Return where the counts of a component's DC table (`kind` 0) or AC table (1) lie."""
-    tables = int64(data[header[jpeg.SCAN] + 6 + 2 * component])
-    return header[jpeg.HUFFMAN + (4 + (tables & 3) if kind else tables >> 4)]
-
-
-@inner
-def prepare(data: Bytes, header: Ints, books: Array, owners: Ints) -> int:
-    """Fill in each component's two books and the component of each block of an MCU. Return those blocks, or 0."""
-    blocks = 0
+def prepare(data: Bytes, header: Ints, books: Array, blocks: Ints) -> int:
+    """Fill in the books and the blocks of an MCU. Return the number of those, or 0."""
+    count = strip = filled = 0
     for component in range(header[jpeg.COMPONENTS]):
-        for kind in range(2):
-            if not _fill(books[2 * component + kind], data, table_at(data, header, component, kind), kind):
+        dc, ac = divmod(int64(data[header[jpeg.SCAN] + 6 + 2 * component]), 16)
+        for book in (dc, 4 + ac):
+            if not filled >> book & 1 and not _fill(books[book], data, header[jpeg.HUFFMAN + book], book >> 2):
                 return 0
-        sampling = int64(data[header[jpeg.FRAME] + 11 + 3 * component])
-        for _ in range((sampling >> 4) * (sampling & 15) if header[jpeg.COMPONENTS] > 1 else 1):
-            owners[blocks] = component
-            blocks += 1
-    return blocks
+            filled |= 1 << book
+        tall, wide = jpeg.sampling(data, header, component)
+        for i in range(tall * wide):
+            block = blocks[count + i]
+            block[COMPONENT], block[_DC], block[_AC] = component, dc, 4 + ac
+            block[STRIP], block[_PLACE], block[_PLACES] = strip + i // wide, i % wide, wide
+        count, strip = count + tall * wide, strip + tall
+    return count
 
 
 @inner
@@ -73,8 +81,8 @@ def _fill(book: Array, data: Bytes, at: int, kind: int) -> bool:
             symbol = int64(data[at + 16 + count])
             if not kind and symbol > 15:
                 return False
-            covered = symbol if not kind else (symbol >> 4) + 1 if symbol & 15 or symbol == 0xF0 else 64
-            entry = book[_ENTRIES + count] = covered << 8 | length + (symbol & 15)
+            covered = (symbol >> 4) + 1 if symbol & 15 or symbol == 0xF0 else 64
+            entry = book[_ENTRIES + count] = (1 << (symbol & 15)) - 1 << 16 | covered << 8 | length + (symbol & 15)
             code, count = code + 1, count + 1
             if length <= _QUICK:
                 for place in range(filled, code << _QUICK - length):
@@ -88,7 +96,7 @@ def _fill(book: Array, data: Bytes, at: int, kind: int) -> bool:
 
 
 @inner
-def peek(bits: Bytes, position: int) -> Any:
+def _peek(bits: Bytes, position: int) -> Any:
     """Return a word that begins with at least 57 bits from `position` on."""
     return word(bits, position >> 3) << uint64(position & 7)
 
@@ -107,37 +115,46 @@ def _entry(books: Array, book: int, ahead: Any) -> int:
 
 
 @inner
-def difference(books: Array, component: int, ahead: Any) -> tuple[int, int]:
-    """Return the DC difference that `ahead` begins with, and the bits that it takes, which are 0 for a bad code."""
-    entry = _entry(books, 2 * component, ahead)
-    size, category = entry & 63, entry >> 8
-    mask = (1 << category) - 1
-    value = int64(ahead >> uint64(32) >> uint64(32 - size)) & mask
-    return value - (mask if value <= mask >> 1 else 0), size
+def _value(entry: int, ahead: Any) -> int:
+    mask = entry >> 16
+    value = int64(ahead >> uint64(-entry & 63)) & mask
+    return value - (mask if 2 * value < mask else 0)
 
 
 @inner
-def walk(bits: Bytes, size: int, books: Array, owners: Ints, repeats: int, state: Ints) -> bool:
-    """Move `state` past the blocks of `owners`, `repeats` times. Tell whether all were sound and within `size`."""
+def walk(bits: Bytes, size: int, books: Array, blocks: Ints, mcus: int, state: Ints, strips: Array | None) -> bool:
+    """Move `state` past some MCUs. Tell whether all were sound and within `size`. `strips` must hold zeros."""
     position = state[0]
-    for _ in range(repeats):
-        for block in range(len(owners)):
+    for _ in range(mcus):
+        for block in range(len(blocks)):
             if position > 8 * size:
                 return False
-            component, ahead = owners[block], peek(bits, position)
-            change, taken = difference(books, component, ahead)
-            state[1 + component] += change
-            covered = 1
-            while taken and covered < 64:
+            ahead, book, predictor = _peek(bits, position), blocks[block, _AC], 1 + blocks[block, COMPONENT]
+            entry, last = _entry(books, blocks[block, _DC], ahead), 0
+            state[predictor] += _value(entry, ahead)
+            if strips is not None:
+                place = state[KEPT] * blocks[block, _PLACES] + blocks[block, _PLACE]
+                values = strips[blocks[block, STRIP], (place >> 1) * PAIR + (place & 1) * 8 :]
+                values[0] = state[predictor]
+            while entry and last < 63:
                 # The next code comes from the word at hand, so that its lookup need not wait for a load.
-                position += taken
-                entry = _entry(books, 2 * component + 1, ahead << uint64(taken))
-                ahead, taken, covered = peek(bits, position), entry & 63, covered + (entry >> 8)
-            if not taken:
+                position += entry & 63
+                entry = _entry(books, book, ahead << uint64(entry & 63))
+                ahead, last = _peek(bits, position), last + (entry >> 8 & 0xFF)
+                if strips is not None:
+                    values[ZIGZAG[uint64(last)]] = _value(entry, ahead)
+            if not entry:
                 return False
-            position += taken
+            position += entry & 63
+        state[KEPT] += strips is not None
     state[0] = position
     return bool(position <= 8 * size)
+
+
+@inner
+def is_at_marker(data: Bytes, at: int, size: int, state: Ints, marker: int) -> bool:
+    """Tell whether a walk has used all `size` bytes that precede position `at`, and `marker` is there."""
+    return bool(state[0] + 7 >> 3 == size and at + 1 < len(data) and data[at + 1] == marker)
 
 
 @inner

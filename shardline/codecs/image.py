@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from shardline.codecs import jpeg, pictures, resample
+from shardline.codecs import filling, jpeg, pictures, resample
 from shardline.codecs.arrays import Buffer
-from shardline.codecs.filling import Canvas, Filling
+from shardline.codecs.filling import Canvas
 from shardline.errors import UsageError, one_of, whole_number
 from shardline.shards.native import Array, Bytes, Ints
 
@@ -145,7 +145,7 @@ class Image:
 
         The image must have a `size`. `tables` holds each file's seek table or None, or is empty.
         """
-        return Filling(self._canvas(out), self.place, jpeg.as_array(files), cuts, seeds).run(tables)
+        return filling.fill(self._canvas(out), self.place, jpeg.as_array(files), cuts, tables, seeds)
 
     def __call__(self, data: Buffer, seed: int = 0, out: Array | None = None, table: Buffer | None = None) -> Array:
         """Decode one image file, with its seek `table` if it has one. `seed` decides the crop and the flip."""

@@ -12,17 +12,22 @@ from shardline.shards.native import Bytes, Ints, inner, int64, kernel
 # - HEIGHT and WIDTH are as stored, before any rotation.
 # - A PLAIN file has one sequential, Huffman-coded scan of 8-bit grey or colour. Only then are TALL and WIDE, the size
 #   of its MCUs, known. RESTART is the number of MCUs between restart markers.
-# - UNTAGGED says that no Adobe segment names a colour space, and that no application's segment follows the first table.
+# - A USUAL file is a plain one of grey or YCbCr, with whole ratios of sampling and nothing doubtful in its header.
 # - The rest are positions: of the first segment that is no application's or comment, of the frame's and the scan's
-#   markers, of the scan's coded DATA, and of the counts of Huffman table `4 * class + number`, from HUFFMAN on.
-HEIGHT, WIDTH, ORIENTATION, COMPONENTS, PLAIN, TALL, WIDE, RESTART, UNTAGGED = range(9)
+#   markers, of the scan's coded DATA, of the counts of Huffman table `4 * class + number` from HUFFMAN on, and of each
+#   quantisation table's first byte from STEPS on.
+HEIGHT, WIDTH, ORIENTATION, COMPONENTS, PLAIN, TALL, WIDE, RESTART, USUAL = range(9)
 TABLES, FRAME, SCAN, DATA, HUFFMAN = range(9, 14)
-FIELDS = HUFFMAN + 8
+STEPS = HUFFMAN + 8
+FIELDS = STEPS + 4
 
-DHT, RST0, SOI, EOI, SOS, DRI = 0xC4, 0xD0, 0xD8, 0xD9, 0xDA, 0xDD
+RST0, EOI = 0xD0, 0xD9
 MOST_BLOCKS = 10
 
-_APP0, _APP1, _ADOBE, _COMMENT = 0xE0, 0xE1, 0xEE, 0xFE
+_DHT, _SOI, _SOS, _DQT, _DRI = 0xC4, 0xD8, 0xDA, 0xDB, 0xDD
+_APP0, _APP1, _ADOBE, _APP15, _COMMENT = 0xE0, 0xE1, 0xEE, 0xEF, 0xFE
+# libjpeg smooths the chroma of narrower images by another rule, and refuses longer ones.
+_NARROWEST, _LONGEST = 5, 65500
 _EXIF, _INTEL, _ORIENTATION_TAG, _SHORT = int.from_bytes(b"Exif\0\0", "big"), 0x49, 0x0112, 3
 
 
@@ -64,7 +69,7 @@ def scans(data: Bytes) -> int:
     """Count what may be the start of a scan. Each one costs the decoder a pass over the whole image."""
     count, at = 0, next_ff(data, 0, len(data))
     while at + 3 < len(data):
-        count += data[at + 1] == SOS and data[at + 2] == 0 and 8 <= data[at + 3] <= 14
+        count += data[at + 1] == _SOS and data[at + 2] == 0 and 8 <= data[at + 3] <= 14
         at = next_ff(data, at + 1, len(data))
     return count
 
@@ -76,16 +81,10 @@ def grid(header: Ints) -> tuple[int, int]:
 
 
 @inner
-def put_pair(data: Bytes, at: int, value: int) -> None:
-    data[at], data[at + 1] = value >> 8, value & 0xFF
-
-
-@inner
-def put_restart_interval(data: Bytes, at: int, interval: int) -> int:
-    put_pair(data, at, 0xFF00 | DRI)
-    put_pair(data, at + 2, 4)
-    put_pair(data, at + 4, interval)
-    return at + 6
+def sampling(data: Bytes, header: Ints, component: int) -> tuple[int, int]:
+    """Return a component's blocks down and across in an MCU. A lone one has one block, whatever the frame says."""
+    both = int64(data[header[FRAME] + 11 + 3 * component]) if header[COMPONENTS] > 1 else 0x11
+    return both & 15, both >> 4
 
 
 @inner
@@ -105,9 +104,9 @@ def _number(data: Bytes, at: int, size: int, little: bool) -> int:
 
 @inner
 def _parse(data: Bytes, header: Ints) -> bool:
-    if len(data) < 2 or data[0] != 0xFF or data[1] != SOI:
+    if len(data) < 2 or data[0] != 0xFF or data[1] != _SOI:
         return False
-    at, frames, header[UNTAGGED] = 2, 0, 1
+    at, frames, rgb, header[USUAL] = 2, 0, False, 1
     while not header[SCAN]:
         if at + 4 > len(data) or data[at] != 0xFF:
             return False
@@ -118,21 +117,25 @@ def _parse(data: Bytes, header: Ints) -> bool:
         if not at + 4 <= end <= len(data) or marker < 0xC0 or RST0 <= marker <= EOI:
             return False
         if marker >= _APP0:
-            header[UNTAGGED] &= marker == _COMMENT or (marker != _ADOBE and not header[TABLES])
+            header[USUAL] &= marker <= _APP15 or marker == _COMMENT
+            # Adobe's transform 0 means RGB in a colour file.
+            rgb |= marker == _ADOBE and end >= at + 16 and data[at + 15] != 1
             if marker == _APP1 and not header[ORIENTATION]:
                 header[ORIENTATION] = _orientation(data[at + 4 : end])
         elif not header[TABLES]:
             header[TABLES] = at
-        if marker == SOS:
+        if marker == _SOS:
             header[SCAN], header[DATA] = at, end
-        elif marker == DRI and end == at + 6:
+        elif marker == _DRI and end == at + 6:
             header[RESTART] = _pair(data, at + 4)
-        elif marker == DHT:
-            _find_tables(data, at + 4, end, header)
+        elif marker in (_DHT, _DQT):
+            _find_tables(data, at + 4, end, header, marker == _DHT)
         elif marker < RST0 and marker != 0xC8 and marker != 0xCC:
             if end < at + 10 or end != at + 10 + 3 * data[at + 9]:
                 return False
             header[FRAME], frames = at, frames + 1
+        elif marker < _APP0:
+            header[USUAL] = 0
         at = end
     if frames != 1:
         return False
@@ -140,18 +143,22 @@ def _parse(data: Bytes, header: Ints) -> bool:
     header[HEIGHT], header[WIDTH] = _pair(data, at + 5), _pair(data, at + 7)
     header[COMPONENTS], header[ORIENTATION] = data[at + 9], max(header[ORIENTATION], 1)
     header[PLAIN] = data[at + 1] <= 0xC1 and data[at + 4] == 8 and _is_one_scan(data, header)
+    header[USUAL] &= header[PLAIN] and not (rgb and header[COMPONENTS] > 1) and _is_usual(data, header)
     return bool(header[HEIGHT] * header[WIDTH])
 
 
 @inner
-def _find_tables(data: Bytes, at: int, end: int, header: Ints) -> None:
+def _find_tables(data: Bytes, at: int, end: int, header: Ints, huffman: bool) -> None:
     while at + 17 <= end:
         name, count = int64(data[at]), 0
-        for length in range(1, 17):
+        for length in range(1, 17 * huffman):
             count += data[at + length]
-        if name & 0xEC == 0:
-            header[HUFFMAN + (name >> 2 | name & 3)] = at + 1 if count <= min(256, end - at - 17) else 0
-        at += 17 + count
+        size = 17 + count if huffman else 65 + 64 * (name >> 4)
+        if name & 0xEC or count > 256 or at + size > end:
+            break
+        header[HUFFMAN + (name >> 2 | name & 3) if huffman else STEPS + (name & 3)] = at + huffman
+        at += size
+    header[USUAL] &= at == end
 
 
 @inner
@@ -166,11 +173,22 @@ def _is_one_scan(data: Bytes, header: Ints) -> bool:
             return False
         if not (header[HUFFMAN + (tables >> 4)] and header[HUFFMAN + 4 + (tables & 3)]):
             return False
-        # A scan of one component has one block in each MCU, whatever the frame says.
-        wide, tall = (1, 1) if count == 1 else (wide, tall)
+        tall, wide = sampling(data, header, i)
         header[TALL], header[WIDE] = max(header[TALL], 8 * tall), max(header[WIDE], 8 * wide)
         blocks += wide * tall
     return blocks <= MOST_BLOCKS and data[end - 3] == 0 and data[end - 2] == 63 and data[end - 1] == 0
+
+
+@inner
+def _is_usual(data: Bytes, header: Ints) -> bool:
+    for i in range(header[COMPONENTS]):
+        at, (tall, wide) = header[FRAME] + 10 + 3 * i, sampling(data, header, i)
+        if data[at + 2] > 3 or not header[STEPS + data[at + 2]] or header[TALL] // 8 % tall or header[WIDE] // 8 % wide:
+            return False
+        # Components that are named R, G and B, or alike, do not rise.
+        if i and data[at] <= data[at - 3]:
+            return False
+    return bool(_NARROWEST <= header[WIDTH] <= _LONGEST and header[HEIGHT] <= _LONGEST)
 
 
 @inner

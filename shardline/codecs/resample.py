@@ -123,41 +123,40 @@ def _filter(view: Ints, axis: int, starts: Ints, weights: Array) -> None:
 
 @kernel
 def resample(
-    pixels: Bytes, top: int, left: int, views: Ints, chosen: Ints, order: int, planar: bool, levels: Array, out: Array
+    pixels: Bytes, pitch: int, step: int, apart: int, view: Ints, order: int, planar: bool, levels: Array, out: Array
 ) -> None:
-    """Write the view `chosen[i]` of image `i` into that row of `out`, as `levels[channel, value]`.
+    """Write a view of an RGB image to `out`, as `levels[channel, value]`.
 
-    `pixels` (N, H, 3 * W) are the part of each RGB image from (`top`, `left`) on, and must hold its view's window.
+    `pixels` begin at the corner of the view's window. Rows lie `pitch` apart, pixels `step` and channels `apart`.
     """
-    for i in range(len(chosen)):
-        view, flat, pitch = views[chosen[i]], pixels[i].reshape(-1), pixels.shape[2]
-        corner, target = (view[WINDOW] - top) * pitch + 3 * (view[WINDOW + 1] - left), out[chosen[i]]
-        if view[HEIGHT] == view[ROWS] and view[WIDTH] == view[COLUMNS]:
-            for row in range(view[DOWN]):
-                _emit(flat[corner + row * pitch :], 1, 3, view, row, order, planar, levels, target)
-            continue
-        rows, columns, span = view[DOWN], view[ACROSS], 3 * (view[WINDOW + 3] - view[WINDOW + 1])
-        tall, wide = _taps(view[HEIGHT], view[ROWS]), _taps(view[WIDTH], view[COLUMNS])
-        tops, down = np.empty(rows, np.int64), np.empty(rows * tall, np.float32)
-        lefts, across = np.empty(columns, np.int64), np.empty(columns * wide, np.float32)
-        _filter(view, int64(0), tops, down)
-        _filter(view, int64(1), lefts, across)
-        line = -(-span // _BYTES) * _BYTES
-        lines, turned = np.zeros(TILE * line, np.float32), np.empty(TILE * line, np.float32)
-        cells = np.empty(_CELL * columns, np.uint32)
-        # A few output rows go together. Once they are transposed, a vector holds one pixel of each, so the pass
-        # across is as wide as the pass down.
-        for first in range(0, rows, TILE):
-            count = min(TILE, rows - first)
-            for row in range(first, first + count):
-                source, weights = flat[corner + tops[row] * pitch :], down[row * tall : (row + 1) * tall]
-                _blend_rows(source, pitch, span, weights, lines[(row - first) * line :])
-            for at in range(0, span, TILE):
-                transpose(turned, TILE * at, lines, at, line)
-            for column in range(columns):
-                _weigh_cells(cells, _CELL * column, turned, _CELL * lefts[column], _CELL, across, column * wide, wide)
-            for row in range(count):
-                _emit(cells[row:], TILE, _CELL, view, first + row, order, planar, levels, target)
+    rows, columns = view[DOWN], view[ACROSS]
+    if view[HEIGHT] == view[ROWS] and view[WIDTH] == view[COLUMNS]:
+        for row in range(rows):
+            _emit(pixels[row * pitch :], apart, step, view, row, order, planar, levels, out)
+        return
+    span = step * (view[WINDOW + 3] - view[WINDOW + 1] - 1) + 2 * apart + 1
+    tall, wide = _taps(view[HEIGHT], view[ROWS]), _taps(view[WIDTH], view[COLUMNS])
+    tops, down = np.empty(rows, np.int64), np.empty(rows * tall, np.float32)
+    lefts, across = np.empty(columns, np.int64), np.empty(columns * wide, np.float32)
+    _filter(view, int64(0), tops, down)
+    _filter(view, int64(1), lefts, across)
+    line = -(-span // _BYTES) * _BYTES
+    lines, turned = np.zeros(TILE * line, np.float32), np.empty(TILE * line, np.float32)
+    cells = np.empty(_CELL * columns, np.uint32)
+    # A few output rows go together. Once they are transposed, a vector holds one pixel of each, so the pass across is
+    # as wide as the pass down.
+    for first in range(0, rows, TILE):
+        count = min(TILE, rows - first)
+        for row in range(first, first + count):
+            source, weights = pixels[tops[row] * pitch :], down[row * tall : (row + 1) * tall]
+            _blend_rows(source, pitch, span, weights, lines[(row - first) * line :])
+        for at in range(0, span, TILE):
+            transpose(turned, TILE * at, lines, at, line)
+        for column in range(columns):
+            at = TILE * step * lefts[column]
+            _weigh_cells(cells, _CELL * column, turned, at, TILE * step, TILE * apart, across, column * wide, wide)
+        for row in range(count):
+            _emit(cells[row:], TILE, _CELL, view, first + row, order, planar, levels, out)
 
 
 @inner
@@ -165,9 +164,9 @@ def _blend_rows(source: Bytes, pitch: int, span: int, weights: Array, line: Arra
     # Whole vectors read past the span, which the image's last row has no room for.
     whole = min(span + _BYTES - 1, len(source) - (len(weights) - 1) * pitch) // _BYTES * _BYTES
     for at in range(0, whole, _BYTES):
-        _weigh_rows(line, at, source, at, pitch, weights, 0, len(weights))
+        _weigh_rows(line, at, source, at, pitch, _BYTES // 4, weights, 0, len(weights))
     for at in range(whole, span):
-        _weigh_one(line, at, source, at, pitch, weights, 0, len(weights))
+        _weigh_one(line, at, source, at, pitch, 1, weights, 0, len(weights))
 
 
 @inner

@@ -3,6 +3,9 @@
 They take flat arrays and positions in them, so that NUMBA_BOUNDSCHECK covers them as it does plain indexing.
 """
 
+import itertools
+import operator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -18,8 +21,8 @@ _BYTE, _INDEX, _WORD, _SINGLE = ir.IntType(8), ir.IntType(32), ir.IntType(64), i
 class _Call:
     """The arguments of an intrinsic, while its code is generated."""
 
-    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
-        self.context, self.builder, self.kinds, self.values = context, builder, signature.args, values
+    def __init__(self, context: Any, builder: Any, kinds: Any, values: Any) -> None:
+        self.context, self.builder, self.kinds, self.values = context, builder, kinds, values
 
     def pointer(self, argument: int, at: Any, count: Any, kind: Any = None) -> Any:
         """Point at `count` elements of an array argument, as a `kind` or else as a vector."""
@@ -32,12 +35,12 @@ class _Call:
         kind = kind or ir.VectorType(context.get_data_type(self.kinds[argument].dtype), count)
         return builder.bitcast(builder.gep(array.data, [at]), kind.as_pointer())
 
-    def pick(self, first: Any, second: Any, lanes: list[int]) -> Any:
-        return self.builder.shuffle_vector(first, second, ir.VectorType(_INDEX, len(lanes))(lanes))
-
 
 def _generator(body: Any) -> Any:
-    return lambda *arguments: body(_Call(*arguments), arguments[1], *arguments[3])
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return body(_Call(context, builder, signature.args, values), builder, *values)
+
+    return generate
 
 
 @intrinsic
@@ -83,53 +86,148 @@ def next_ff(context: Any, data: Any, at: Any, end: Any) -> Any:
     return types.int64(data, types.int64, types.int64), _generator(body)
 
 
-def weigher(vectors: int, lanes: int) -> Any:
-    """Return an intrinsic that sums, as float32, weighted stretches of `vectors * lanes` that lie `pitch` apart.
+class Lanes:
+    """Numbers side by side, with Python's operators. A plain number beside them stands for itself in each lane."""
 
-    It turns bytes into floats, or floats into rounded uint32. The weights are `weights[first : first + taps]`.
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder, self.value, self.count = builder, value, value.type.count
+
+    def _operand(self, other: Any) -> Any:
+        return other.value if isinstance(other, Lanes) else self.value.type([other] * self.count)
+
+    def _apply(self, name: str, other: Any) -> "Lanes":
+        operation = getattr(self.builder, "f" * (self.value.type.element == _SINGLE) + name)
+        return Lanes(self.builder, operation(self.value, self._operand(other)))
+
+    def __add__(self, other: Any) -> "Lanes":
+        return self._apply("add", other)
+
+    def __sub__(self, other: Any) -> "Lanes":
+        return self._apply("sub", other)
+
+    def __mul__(self, other: Any) -> "Lanes":
+        return self._apply("mul", other)
+
+    def __or__(self, other: Any) -> "Lanes":
+        return self._apply("or_", other)
+
+    def __lshift__(self, other: Any) -> "Lanes":
+        return self._apply("shl", other)
+
+    def __rshift__(self, other: Any) -> "Lanes":
+        return self._apply("ashr", other)
+
+    def clip(self, low: int, high: int) -> "Lanes":
+        builder, value = self.builder, self.value
+        for test, limit in ((">", self._operand(low)), ("<", self._operand(high))):
+            value = builder.select(builder.icmp_signed(test, value, limit), value, limit)
+        return Lanes(builder, value)
+
+    def any(self) -> Any:
+        found = self.builder.icmp_signed("!=", self.value, self._operand(0))
+        return cgutils.is_not_null(self.builder, self.builder.bitcast(found, ir.IntType(self.count)))
+
+    def pick(self, other: "Lanes", lanes: list[int]) -> "Lanes":
+        """Return some of these lanes and, numbered on from them, of the `other`."""
+        chosen = ir.VectorType(_INDEX, len(lanes))(lanes)
+        return Lanes(self.builder, self.builder.shuffle_vector(self.value, other.value, chosen))
+
+    def cast(self, old: Any, new: Any) -> "Lanes":
+        """Convert between numba's types. Floats must not be negative."""
+        kind = ir.VectorType(_SINGLE if new == types.float32 else ir.IntType(new.bitwidth), self.count)
+        if types.float32 in (old, new):
+            name = "bitcast" if old == new else "fptosi" if old == types.float32 else "uitofp"
+        else:
+            name = "trunc" if new.bitwidth < old.bitwidth else "sext" if old.signed else "zext"
+        return Lanes(self.builder, getattr(self.builder, name)(self.value, kind))
+
+
+class Cursor:
+    """A position in an array argument of a `lanewise` function. Adding gives another, by a number or an argument."""
+
+    def __init__(self, call: _Call, argument: int, at: Any) -> None:
+        self.builder, self._call, self._argument, self._at = call.builder, call, argument, at
+        self.dtype = call.kinds[argument].dtype
+
+    def __add__(self, offset: Any) -> "Cursor":
+        at = self.builder.add(self._at, _WORD(offset) if isinstance(offset, int) else offset)
+        return Cursor(self._call, self._argument, at)
+
+    def series(self, pitch: Any, count: int) -> list["Cursor"]:
+        return list(itertools.accumulate([pitch] * (count - 1), operator.add, initial=self))
+
+    def load(self, count: int, kind: Any) -> Lanes:
+        value = self.builder.load(self._call.pointer(self._argument, self._at, count), align=1)
+        return Lanes(self.builder, value).cast(self.dtype, kind)
+
+    def store(self, lanes: Lanes, kind: Any) -> None:
+        pointer = self._call.pointer(self._argument, self._at, lanes.count)
+        self.builder.store(lanes.cast(kind, self.dtype).value, pointer, align=1)
+
+
+def lanewise(body: Callable[..., Any]) -> Any:
+    """Make an intrinsic of a function that emits code. Kernels pass it arrays and integers.
+
+    An array and the integer after it reach the function as one Cursor. It may return a truth value.
     """
-    floats, wholes = ir.VectorType(_SINGLE, lanes), ir.VectorType(_INDEX, lanes)
 
     @intrinsic
-    def weigh(
-        context: Any, target: Any, to: Any, source: Any, at: Any, pitch: Any, weights: Any, first: Any, taps: Any
-    ) -> Any:
-        rounds = target.dtype == types.uint32
+    def emit(context: Any, *packed: Any) -> Any:
+        def generate(context: Any, builder: Any, _: Any, given: Any) -> Any:
+            call = _Call(context, builder, packed, cgutils.unpack_tuple(builder, given[0]))
+            arguments: list[Any] = []
+            for i, kind in enumerate(call.kinds):
+                if isinstance(kind, types.Integer):
+                    number = context.cast(builder, call.values[i], kind, types.int64)
+                    arguments.append(
+                        Cursor(call, i - 1, number) if isinstance(call.kinds[i - 1], types.Array) else number
+                    )
+            return body(*arguments) or cgutils.false_bit
 
-        def body(call: _Call, builder: Any, *arguments: Any) -> None:
-            _, to, _, at, pitch, _, first, taps = arguments
-            totals = [cgutils.alloca_once_value(builder, floats([0.5 * rounds] * lanes)) for _ in range(vectors)]
-            with cgutils.for_range(builder, taps) as loop:
-                start = builder.add(at, builder.mul(loop.index, pitch))
-                weight = builder.load(call.pointer(5, builder.add(first, loop.index), 1), align=1)
-                weight = call.pick(weight, weight, [0] * lanes)
-                for i, total in enumerate(totals):
-                    values = builder.load(call.pointer(2, builder.add(start, _WORD(i * lanes)), lanes), align=1)
-                    values = values if rounds else builder.sitofp(builder.zext(values, wholes), floats)
-                    builder.store(builder.fadd(builder.load(total), builder.fmul(values, weight)), total)
-            for i, total in enumerate(map(builder.load, totals)):
-                result = builder.fptosi(total, wholes) if rounds else total
-                builder.store(result, call.pointer(0, builder.add(to, _WORD(i * lanes)), lanes), align=1)
+        return types.boolean(types.StarArgTuple.from_types(packed)), generate
 
-        whole = types.int64
-        return types.void(target, whole, source, whole, whole, weights, whole, whole), _generator(body)
+    return emit
+
+
+def transposed(rows: list[Lanes]) -> list[Lanes]:
+    """Transpose each of the square TILEs that lie side by side in some rows."""
+    count = rows[0].count
+    # Each round swaps blocks across the diagonal: single elements, then pairs, then fours.
+    for size in (1, 2, 4):
+        low = [lane + count - size if lane & size else lane for lane in range(count)]
+        high = [lane + size for lane in low]
+        rows = [rows[i & ~size].pick(rows[i | size], high if i & size else low) for i in range(TILE)]
+    return rows
+
+
+@lanewise
+def transpose(target: Cursor, source: Cursor, pitch: Any) -> None:
+    """Write the columns of a square TILE, whose rows lie `pitch` apart, one after another."""
+    columns = transposed([row.load(TILE, source.dtype) for row in source.series(pitch, TILE)])
+    for place, column in zip(target.series(TILE, TILE), columns, strict=True):
+        place.store(column, source.dtype)
+
+
+def weigher(vectors: int, lanes: int) -> Any:
+    """Return an intrinsic that sums, as float32, `taps` weighted stretches that lie `pitch` apart.
+
+    A stretch is some `vectors` that lie `apart`. The sums are rounded if the target holds integers.
+    """
+
+    @lanewise
+    def weigh(target: Cursor, source: Cursor, pitch: Any, apart: Any, weights: Cursor, taps: Any) -> None:
+        builder, start = target.builder, ir.VectorType(_SINGLE, lanes)([0.5 * (target.dtype != types.float32)] * lanes)
+        totals = [cgutils.alloca_once_value(builder, start) for _ in range(vectors)]
+        with cgutils.for_range(builder, taps) as loop:
+            weight = (weights + loop.index).load(1, types.float32)
+            weight = weight.pick(weight, [0] * lanes)
+            for total, part in zip(
+                totals, (source + builder.mul(loop.index, pitch)).series(apart, vectors), strict=True
+            ):
+                builder.store(
+                    (Lanes(builder, builder.load(total)) + part.load(lanes, types.float32) * weight).value, total
+                )
+        for total, place in zip(totals, target.series(lanes, vectors), strict=True):
+            place.store(Lanes(builder, builder.load(total)), types.float32)
 
     return weigh
-
-
-@intrinsic
-def transpose(context: Any, target: Any, to: Any, source: Any, at: Any, pitch: Any) -> Any:
-    """Write the columns of a square TILE, whose rows lie `pitch` apart, one after another."""
-
-    def body(call: _Call, builder: Any, _: Any, to: Any, __: Any, at: Any, pitch: Any) -> None:
-        starts = (builder.add(at, builder.mul(_WORD(i), pitch)) for i in range(TILE))
-        rows = [builder.load(call.pointer(2, start, TILE), align=1) for start in starts]
-        # Each round swaps blocks across the diagonal: single elements, then pairs, then fours.
-        for size in (1, 2, 4):
-            low = [lane + TILE - size if lane & size else lane for lane in range(TILE)]
-            high = [lane + size for lane in low]
-            rows = [call.pick(rows[i & ~size], rows[i | size], high if i & size else low) for i in range(TILE)]
-        for i, row in enumerate(rows):
-            builder.store(row, call.pointer(0, builder.add(to, _WORD(TILE * i)), TILE), align=1)
-
-    return types.void(target, types.int64, source, types.int64, types.int64), _generator(body)

@@ -7,7 +7,8 @@ import numpy as np
 import PIL.Image
 import PIL.ImageOps
 
-from shardline.codecs import jpeg, resample
+import shardline as sl
+from shardline.codecs import jpeg, pictures, resample
 from tests.support import shared
 
 BILINEAR = PIL.Image.Resampling.BILINEAR
@@ -32,17 +33,41 @@ def saved(image, kind="JPEG", orientation=None, **options):
     return stream.getvalue()
 
 
-def relabelled(data, sampling):
-    """Give a JPEG's luma another arrangement of its blocks, and keep the number of MCUs. Pillow writes only three."""
-    row, out = jpeg.row_of(jpeg.as_array(data)), bytearray(data)
-    at, (height, width) = row[jpeg.FRAME], row[:2].tolist()
-    for place, side, old, new in (
-        (5, height, row[jpeg.TALL], sampling & 15),
-        (7, width, row[jpeg.WIDE], sampling >> 4),
-    ):
-        out[at + place : at + place + 2] = int(-(-side // old) * 8 * new - 3).to_bytes(2, "big")
-    out[at + 11] = sampling
-    return bytes(out)
+def sampled(height, width, *samplings):
+    """Return a JPEG of random blocks with any samplings, such as 0x21 for 2 across and 1 down. Pillow writes three."""
+    rng, symbols, codes = np.random.default_rng(0), [0x00, 0x03, 0x04, 0x13, 0x24], []
+    tall, wide = max(both & 15 for both in samplings), max(both >> 4 for both in samplings)
+    owners = [i for i, both in enumerate(samplings) for _ in range((both & 15) * (both >> 4))]
+    last = [0] * len(samplings)
+    for owner in owners * (-(-height // (8 * tall)) * -(-width // (8 * wide))):
+        change = int(rng.integers(-99, 100)) - last[owner]
+        last[owner], size = last[owner] + change, change.bit_length()
+        codes += [f"{size:04b}", f"{change - (change < 0) & (1 << size) - 1:08b}"[8 - size :]]
+        for code in rng.integers(1, len(symbols), 18):
+            codes += [f"{code:04b}", f"{rng.integers(256):08b}"[: symbols[code] & 15]]
+        codes.append("0000")
+    bits = "".join(codes)
+    scan = np.packbits([bit == "1" for bit in bits + "1" * (-len(bits) % 8)]).tobytes()
+    frame = [byte for i, both in enumerate(samplings) for byte in (i + 1, both, 0)]
+    segments = [
+        (0xDB, [0, *[7] * 64]),
+        (0xC0, [8, *divmod(height, 256), *divmod(width, 256), len(samplings), *frame]),
+        (0xC4, [0x00, 0, 0, 0, 9, *[0] * 12, *range(9), 0x10, 0, 0, 0, len(symbols), *[0] * 12, *symbols]),
+        (0xDA, [len(samplings), *(byte for i in range(len(samplings)) for byte in (i + 1, 0)), 0, 63, 0]),
+    ]
+    head = b"".join(bytes([0xFF, marker, 0, len(body) + 2, *body]) for marker, body in segments)
+    return b"\xff\xd8" + head + scan.replace(b"\xff", b"\xff\0") + b"\xff\xd9"
+
+
+def without_library():
+    return mock.patch.object(pictures, "as_stored", side_effect=AssertionError("left to the library"))
+
+
+def window(data, table, top, left, bottom, right):
+    """Return a box of an image's pixels, at their own size."""
+    size = bottom - top, right - left
+    with mock.patch.object(sl.Image, "place", return_value=np.array([[top, left, *size, *size, 0, 0, 0]])):
+        return sl.Image(size, layout="HWC")(data, table=table)
 
 
 def upright(data):

@@ -1,20 +1,27 @@
+import io
+import itertools
+
 import numpy as np
+import PIL.Image
 import pytest
 import simplejpeg
 
 import shardline as sl
-from shardline.codecs import jpeg, pictures, seek
-from tests.codecs.photos import picture, real_photos, relabelled, saved
+from shardline.codecs import pictures, seek
+from tests.codecs.photos import picture, real_photos, sampled, saved, upright, window, without_library
 from tests.support import python
 
 SOURCE = picture(203, 277)
 FILES = {
     **{name: saved(SOURCE, quality=92, subsampling=name) for name in ("4:4:4", "4:2:2", "4:2:0")},
     **{name: simplejpeg.encode_jpeg(np.array(SOURCE), 92, colorsubsampling=name) for name in ("440", "411")},
-    "441": relabelled(saved(SOURCE, quality=92, subsampling="4:2:0"), 0x14),
+    **{
+        f"sampling {name}": sampled(203, 277, *bytes.fromhex(name))
+        for name in ("141111", "421111", "241111", "311111", "231111", "121212", "221212", "222121", "112211", "412111")
+    },
+    "16-bit steps": saved(picture(403, 577, grain=300), qtables=[[*range(3, 129, 2), 300]] * 2),
     "grey": saved(SOURCE.convert("L"), quality=92),
     "grey that names a sampling": saved(SOURCE.convert("L"), quality=92, subsampling="4:2:0"),
-    "rgb": saved(SOURCE, quality=92, keep_rgb=True),
     "few DC codes": saved(picture(203, 277, grain=900), quality=60, optimize=True),
     "finest": saved(SOURCE, quality=100, optimize=True, subsampling="4:4:4"),
     "restart rows": saved(SOURCE, quality=92, restart_marker_rows=1),
@@ -23,38 +30,41 @@ FILES = {
 }
 
 
-def spliced(data, table, window):
-    file, scratch = jpeg.as_array(data), np.empty(seek.room(len(data)), np.uint8)
-    size, top, left = seek.splice(file, jpeg.row_of(file), jpeg.as_array(table), np.array(window), scratch)
-    return scratch[:size], top, left
-
-
 @pytest.mark.parametrize("name", FILES)
 def test_a_window_equals_the_full_decode_bit_for_bit(name):
     data, rng = FILES[name], np.random.default_rng(0)
-    whole, table = pictures.decode(data), seek.table(data)
+    whole, table = np.asarray(upright(data)), seek.table(data)
     assert table[0] == seek.VERSION and len(table) < 0.05 * len(data)
     height, width, _ = whole.shape
     windows = [(row, column, row + 1, column + 1) for row in (0, 15, 16, height - 1) for column in (0, 16, width - 1)]
-    windows += [(20, 0, 60, width), (0, 40, height, 70)]
+    windows += [(20, 0, 60, width), (0, 40, height, 70), (0, 0, height, width)]
     for top, left in zip(rng.integers(0, height, 60), rng.integers(0, width, 60), strict=True):
         windows.append((top, left, min(top + rng.integers(1, 120), height), min(left + rng.integers(1, 170), width)))
-    for top, left, bottom, right in windows:
-        part, row, column = spliced(data, table, (top, left, bottom, right))
-        found = simplejpeg.decode_jpeg(part)
-        assert np.array_equal(
-            found[top - row : bottom - row, left - column : right - column], whole[top:bottom, left:right]
-        )
-        assert found.shape[0] < bottom - top + 70 and found.shape[1] < right - left + 70
+    with without_library():
+        for (top, left, bottom, right), given in itertools.product(windows, [table, None][: 2 - ("restart" in name)]):
+            assert np.array_equal(window(data, given, top, left, bottom, right), whole[top:bottom, left:right])
+
+
+def test_a_table_spares_reading_the_rest_of_the_scan():
+    data = FILES["4:2:0"]
+    quarter = len(data) // 4
+    spoilt = data[:quarter] + bytes(byte if byte in (0, 255) else 254 for byte in data[quarter : 2 * quarter])
+    spoilt += data[2 * quarter :]
+    box, expected = (170, 30, 200, 90), pictures.decode(data)[170:200, 30:90]
+    with without_library():
+        assert np.array_equal(window(spoilt, seek.table(data), *box), expected)
+        with pytest.raises(AssertionError, match="library"):
+            window(spoilt, None, *box)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_crops_are_the_same_with_a_table_under_each_rotation(orientation, monkeypatch):
+def test_crops_are_the_same_with_a_table_under_each_rotation(orientation):
     data = saved(SOURCE, orientation=orientation, quality=92)
     images = [sl.Image((40, 56), "random", flip=True, scale=(0.02, 0.5)), sl.Image(50, "center", resize=90)]
-    expected = [image(data, seed) for image in images for seed in range(12)]
-    monkeypatch.delattr(pictures, "as_stored")
-    found = [image(data, seed, table=seek.table(data)) for image in images for seed in range(12)]
+    lossless = saved(PIL.Image.open(io.BytesIO(data)), "PNG", orientation)
+    expected = [image(lossless, seed) for image in images for seed in range(12)]
+    with without_library():
+        found = [image(data, seed, table=seek.table(data)) for image in images for seed in range(12)]
     assert np.array_equal(np.concatenate(found, None), np.concatenate(expected, None))
 
 
@@ -64,13 +74,21 @@ def test_real_photos_have_small_tables_and_the_same_crops():
         table = seek.table(data)
         assert table or len(data) < seek.SMALLEST
         assert len(table or b"") < 0.05 * len(data)
-        assert np.array_equal(image(data, seed, table=table), image(data, seed))
+        expected = image(saved(upright(data), "BMP"), seed)
+        with without_library():
+            assert np.array_equal(image(data, seed, table=table), expected)
+            assert np.array_equal(image(data, seed, table=table if b"\xff\xd0" in data else None), expected)
 
 
 def test_files_that_get_no_table():
     data = FILES["restart 7"]
     others = [saved(SOURCE, quality=92, progressive=True), saved(SOURCE.convert("CMYK")), saved(SOURCE, "PNG")]
-    others += [b"", saved(picture(32, 32)), saved(picture(32, 32), comment=bytes(20_000))]
+    others += [
+        saved(SOURCE, quality=92, keep_rgb=True),
+        b"",
+        saved(picture(32, 32)),
+        saved(picture(32, 32), comment=bytes(20_000)),
+    ]
     others += [
         data[:-2],
         data[:-500] + data[-2:],
@@ -81,11 +99,13 @@ def test_files_that_get_no_table():
 
 
 def test_a_table_of_another_file_or_version_is_not_used():
-    data = FILES["4:2:0"]
-    table, window = seek.table(data), (50, 50, 60, 60)
-    assert len(spliced(data, table, window)[0])
+    """Restart markers show it, since only a table keeps such a file from the library."""
+    data = FILES["restart 7"]
+    table = seek.table(data)
     for wrong in (seek.table(FILES["restart 50"]), b"\2" + table[1:], table[:-8], table + bytes(8), table[:3]):
-        assert not len(spliced(data, wrong, window)[0])
+        with without_library(), pytest.raises(AssertionError, match="library"):
+            window(data, wrong, 50, 50, 60, 60)
+        assert np.array_equal(window(data, wrong, 50, 50, 60, 60), window(data, table, 50, 50, 60, 60))
 
 
 def test_the_format_is_as_documented():
