@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     from shardline.pipelines.batches import Batches
     from shardline.pipelines.dataset import Dataset, concat, mix, open
     from shardline.pipelines.loader import Loader
+    from shardline.pipelines.rescuing import rescue
     from shardline.pipelines.samples import Samples
+    from shardline.pipelines.verifying import verify
     from shardline.writers.caffe import pack_caffe, pack_caffe2
     from shardline.writers.coco import pack_coco
     from shardline.writers.folder import pack_folder
@@ -49,6 +51,8 @@ __getattr__ = lazy.exports(
         "pipelines.dataset": "Dataset concat mix open",
         "pipelines.loader": "Loader",
         "pipelines.samples": "Samples",
+        "pipelines.rescuing": "rescue",
+        "pipelines.verifying": "verify",
         "writers.caffe": "pack_caffe pack_caffe2",
         "writers.coco": "pack_coco",
         "writers.folder": "pack_folder",
@@ -109,6 +113,8 @@ __all__ = [
     "pack_voc",
     "pack_voxels",
     "register_codec",
+    "rescue",
+    "verify",
 ]
 
 

@@ -1,7 +1,8 @@
 """Every error that shardline raises."""
 
+import contextlib
 import operator
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 
@@ -58,6 +59,22 @@ class ColumnError(ShardlineError, KeyError):
 
 class EndlessError(ShardlineError, TypeError):
     """An endless stream has no length. It is a TypeError, which is how `list` and trainers recognise that."""
+
+
+Report = Callable[[ShardlineError], None]
+"""Takes a fault that work can go on after. Reading passes `throw`, and verifying makes a list."""
+
+
+def throw(error: ShardlineError) -> None:
+    raise error
+
+
+@contextlib.contextmanager
+def reporting(report: Report, kind: type[ShardlineError] = ShardlineError) -> Iterator[None]:
+    try:
+        yield
+    except kind as error:
+        report(error)
 
 
 def whole_number(name: str, value: Any, least: int | None = 1) -> int:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from shardline.cli import pack_folder, pack_records, pack_reid, pack_sequences, pack_voxels, packing  # noqa: F401
+from shardline.cli import pack_folder, pack_records, pack_reid, pack_sequences, pack_voxels, packing, verify  # noqa: F401
 from shardline.cli.display import progress_bar, summary
 from shardline.cli.options import Ray, SeekTables, StorageOption, Workers, storage_options
 from shardline.errors import ShardlineError
@@ -18,6 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(packing.app, name="pack")
+app.add_typer(verify.app)
 
 
 @app.command(epilog="Example: shardline index 'data/train-{0000..0146}.tar'")

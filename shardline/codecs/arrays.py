@@ -14,12 +14,11 @@ from numpy.lib import format as npy
 from shardline.codecs import limits
 from shardline.codecs.codec import Buffer as Buffer
 from shardline.shards.native import Array, Bytes, Ints
+from shardline.shards.vetting import MOST_AXES, MOST_EMPTY_PLACES
 
 COLUMNS = (".length", ".last_length", ".shape", ".dtype")
 
 LONGEST_HEADER = 10_000
-MOST_AXES = 32
-MOST_EMPTY_PLACES = 1 << 26
 
 # Version 3 differs from 2 only in the encoding of field names, which sizes do not depend on.
 _READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0, (3, 0): npy.read_array_header_2_0}

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardline.codecs.extensions import INTEGER, codec_for
+from shardline.codecs.extensions import INTEGER, NPY, codec_for
 from shardline.collators.buffers import Allocate
 from shardline.collators.padding import Pad
 from shardline.shards.gather import RUN, SIZE, SKIP, thinned
@@ -57,7 +57,11 @@ def layout_of(member: Member, axis: int) -> Layout | None:
     dtypes, shapes = member.column(".dtype"), member.column(".shape")
     if dtypes is None or shapes is None or dtypes.null_count == len(dtypes):
         return None
-    model = pc.index(dtypes.is_valid(), True).as_py()
+    # Another codec may record a shape and a dtype, and yet not end in the array's bytes.
+    if others := [name for name in member.alternatives if codec_for(name) is not NPY or name.split(".")[-1] != "npy"]:
+        dtypes = pc.if_else([member.name(row) in others for row in range(len(dtypes))], None, dtypes)
+    if (model := pc.index(dtypes.is_valid(), True).as_py()) < 0:
+        return None
     dtype, shape = np.dtype(dtypes[model].as_py()), tuple(shapes[model].as_py())
     if dtype.kind not in "biufc" or not -len(shape) <= axis < len(shape):
         return None

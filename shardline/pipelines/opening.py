@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from shardline.errors import ShardError, SourceError, UsageError
+from shardline.errors import Report, ShardError, SourceError, UsageError, reporting, throw
 from shardline.pipelines.plans.selection import Selection
 from shardline.shards import chance, manifest, sidecars
 from shardline.shards.catalog import UNCOUNTED, Catalog
@@ -30,12 +30,31 @@ def find_shards(
     source: sources.Source, cache: Cache, index: sources.Location | None, options: sources.StorageOptions
 ) -> tuple[list[Shard], list[dict[str, Any]]]:
     """Return the shards in the source's order, and the metadata of each manifest that lists some of them."""
+    found, metadata = listed_shards(source, cache, index, options, throw)
+    unindexed = _unindexed(list(dict.fromkeys(place for place in found if isinstance(place, Address))), cache)
+    shards = [unindexed[shard] if isinstance(shard, Address) else shard for shard in found]
+    for shard in shards:
+        if shard.address.store.local or (shard.address.listed and shard.address.listed.version):
+            shard.stat()
+    return shards, metadata
+
+
+def listed_shards(
+    source: sources.Source,
+    cache: Cache,
+    index: sources.Location | None,
+    options: sources.StorageOptions,
+    report: Report,
+) -> tuple[list[Shard | Address], list[dict[str, Any]]]:
+    """Like `find_shards`, but look at no shard, and give only the address of one that no sound manifest lists."""
     elsewhere = None if index is None else _folder(urls.locate(index, options))
     metadata: dict[Address, dict[str, Any]] = {}
 
     @functools.cache
     def listed(home: Address) -> tuple[dict[str, Entry], dict[str, Any]] | None:
-        found = Manifest.find(home)
+        found = None
+        with reporting(report, ShardError):
+            found = Manifest.find(home)
         return ({entry.name: entry for entry in found.shards}, found.metadata) if found else None
 
     def shard_at(place: Address, home: Address, names: Iterable[str]) -> Shard | Address:
@@ -44,35 +63,31 @@ def find_shards(
             metadata[home] = meaning
             return Shard(place, entry, home, cache)
         if elsewhere:
-            raise SourceError(
-                f"the index in {home!r} lacks it", "Run `shardline index SOURCE --out` there.", str(place)
-            )
+            remedy = "Run `shardline index SOURCE --out` there."
+            report(SourceError(f"the index in {home!r} lacks it", remedy, str(place)))
         return place
 
     found: list[Shard | Address] = []
     homes: dict[str, Address] = {}
-    for place in map(_folder, sources.expand(source, options)):
+    for place in map(_folder, sources.expand(source, options, report)):
         if not sources.may_be_folder(place):
             places = [place]
         elif own := listed(elsewhere or place):
             metadata[elsewhere or place] = own[1]
-            members = _members(place, own[0], strict=not elsewhere)
+            members = _members(place, own[0], not elsewhere, report)
             found += (Shard(at, entry, elsewhere or place, cache) for at, entry in members)
             continue
         else:
-            places = sources.shards_at(place)
+            places = []
+            with reporting(report, SourceError):
+                places = sources.shards_at(place)
         for at in places:
             # URLs that differ only in their signatures have one folder.
             home, parts = elsewhere or homes.setdefault(str(at.parent), at.parent), at.parts
             names = ("/".join(parts[first:]) for first in range(len(parts))) if elsewhere else [at.name]
             found.append(shard_at(at, home, names))
 
-    unindexed = _unindexed(list(dict.fromkeys(place for place in found if isinstance(place, Address))), cache)
-    shards = [unindexed[shard] if isinstance(shard, Address) else shard for shard in found]
-    for shard in shards:
-        if shard.address.store.local or (shard.address.listed and shard.address.listed.version):
-            shard.stat()
-    return shards, list(metadata.values())
+    return found, list(metadata.values())
 
 
 def settled(selection: Selection, enough: float = math.inf, seed: int | None = None) -> Selection:
@@ -123,7 +138,9 @@ def _listing(folder: Address) -> dict[str, Address] | None:
         return None
 
 
-def _members(folder: Address, entries: Mapping[str, Entry], strict: bool) -> list[tuple[Address, Entry]]:
+def _members(
+    folder: Address, entries: Mapping[str, Entry], strict: bool, report: Report
+) -> list[tuple[Address, Entry]]:
     """Return the shards of a manifest. A folder with other tars is refused, since leaving them out would lose samples.
 
     Unless `strict`, the manifest lies elsewhere, and may list other folders' shards as well.
@@ -139,10 +156,10 @@ def _members(folder: Address, entries: Mapping[str, Entry], strict: bool) -> lis
     for tar in tars:
         if tar.name not in entries:
             remedy = "Run `shardline index` on the folder, move the file away, or name the shards with a pattern."
-            raise ShardError("the folder's manifest does not list it", remedy, str(tar))
+            report(ShardError("the folder's manifest does not list it", remedy, str(tar)))
     for name in entries if files is not None else ():
         if "/" not in name and name not in (files or ()):
-            raise MissingError("does not exist, though its manifest lists it", manifest.REINDEX, str(folder / name))
+            report(MissingError("does not exist, though its manifest lists it", manifest.REINDEX, str(folder / name)))
     return [((files or {}).get(name) or folder / name, entry) for name, entry in entries.items()]
 
 

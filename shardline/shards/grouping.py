@@ -5,36 +5,32 @@ import posixpath
 import numpy as np
 import pyarrow as pa
 
-from shardline.errors import ShardError
+from shardline.errors import Report, ShardError, throw
 from shardline.shards.native import Ints
 from shardline.shards.tar_headers import HARD_LINK
+from shardline.shards.vetting import RESERVED
 
 _LONGEST_CHAIN = 40
-_RESERVED = {"__key__", "__url__", "__local_path__", "__index__", "__valid__"}
 
 
-def group(keys: pa.Array, members: Ints, names: list[str], shard: str) -> tuple[pa.Array, Ints]:
+def group(keys: pa.Array, members: Ints, names: list[str], shard: str, report: Report = throw) -> tuple[pa.Array, Ints]:
     """Return the samples' keys and each file's sample. `members` are positions in `names`.
 
     Consecutive files with one key are one sample. When a key comes back later, its files join the key's last sample
     if that repeats no member, and start a new one otherwise.
     """
-    for name in _RESERVED.intersection(names):
-        key = keys[int(np.argmax(members == names.index(name)))].as_py()
-        raise ShardError("a member cannot have this name, which samples use themselves", "Rename it.", shard, key, name)
+    for name in sorted(RESERVED.intersection(names)):
+        for key in keys.filter(members == names.index(name)).to_pylist():
+            report(ShardError("a member cannot have this name, which samples use", "Rename it.", shard, key, name))
     codes = keys.dictionary_encode().indices.to_numpy()
     opens = np.diff(codes, prepend=-1) != 0
     runs, firsts = np.cumsum(opens) - 1, np.flatnonzero(opens)
     pairs = np.sort(runs * len(names) + members)
-    for pair in pairs[1:][np.diff(pairs) == 0][:1].tolist():
-        run, member = divmod(pair, len(names))
-        raise ShardError(
-            "the member occurs twice in a row under one key, so two samples cannot be told apart",
-            "Pack the files again with `shardline pack folder`, which gives each sample a key of its own.",
-            shard,
-            keys[firsts[run]].as_py(),
-            names[member],
-        )
+    twice = pairs[1:][np.diff(pairs) == 0]
+    for run, at in zip(*np.unique(twice // len(names), return_index=True), strict=True):
+        cause = "the member occurs twice in a row under one key, so two samples cannot be told apart"
+        remedy = "Pack the files again with `shardline pack folder`, which gives each sample a key of its own."
+        report(ShardError(cause, remedy, shard, keys[firsts[run]].as_py(), names[twice[at] % len(names)]))
     if len(firsts) == codes.max(initial=-1) + 1:
         return keys.take(firsts), runs
 
@@ -52,7 +48,9 @@ def group(keys: pa.Array, members: Ints, names: list[str], shard: str) -> tuple[
     return keys.take(openers), np.array(samples)[runs]
 
 
-def follow_links(keys: list[str], members: list[str], targets: list[str], types: Ints, shard: str) -> Ints:
+def follow_links(
+    keys: list[str], members: list[str], targets: list[str], types: Ints, shard: str, report: Report = throw
+) -> Ints:
     """Return, for each file or link, the file of this shard that holds its bytes. Links never leave the shard."""
     names = [posixpath.normpath(key + member) for key, member in zip(keys, members, strict=True)]
     final = {name: at for at, name in enumerate(names)}
@@ -75,11 +73,7 @@ def follow_links(keys: list[str], members: list[str], targets: list[str], types:
         if holder is not None and not types[holder]:
             holders[link] = holder
         elif members[link]:
-            raise ShardError(
-                f"this is a link to {targets[link]!r}, which is no file of the shard",
-                "Make the tar with --dereference, so that it holds the file itself.",
-                shard,
-                keys[link],
-                members[link][1:].lower(),
-            )
+            cause = f"this is a link to {targets[link]!r}, which is no file of the shard"
+            remedy = "Make the tar with --dereference, so that it holds the file itself."
+            report(ShardError(cause, remedy, shard, keys[link], members[link][1:].lower()))
     return holders

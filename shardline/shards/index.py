@@ -8,19 +8,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardline.errors import ShardError
+from shardline.shards import parquet_pages, vetting
 from shardline.shards.lengths import Lengths
 from shardline.shards.manifest import REINDEX, Entry
+from shardline.shards.vetting import ANNEX as ANNEX
+from shardline.shards.vetting import KEY as KEY
+from shardline.shards.vetting import MOST_MEMBERS as MOST_MEMBERS
 
-KEY = "__key__"
 VERSION = b"1"
-MOST_MEMBERS = 1024
-ANNEX = "/seek"
-"""Follows a member's name in the columns that place its seek table in the shard's annex. No member has a slash."""
+FREE_WEIGHT = 256 << 20
+BEST_RATIO = 1000
+"""In memory an index may take `FREE_WEIGHT`, and this many times its file's size more."""
 
 _VERSION_KEY = b"shardline.version"
 
 
-def encode(table: pa.Table) -> bytes:
+def encode(table: pa.Table, shard: str) -> bytes:
     sink = pa.BufferOutputStream()
     pq.write_table(
         table.replace_schema_metadata({_VERSION_KEY: VERSION}),
@@ -29,7 +32,14 @@ def encode(table: pa.Table) -> bytes:
         use_dictionary=[name for name in table.column_names if name.endswith(".dtype")],
         write_statistics=False,
     )
-    return sink.getvalue().to_pybytes()
+    data = sink.getvalue().to_pybytes()
+    try:
+        vetting.check_schema(table.schema)
+        _check_weight(data, pq.read_metadata(pa.BufferReader(data)))
+    except ValueError as cause:
+        remedy = "Write smaller shards, keep long text in members, and give a codec's columns their documented types."
+        raise ShardError(f"it cannot be given an index ({cause})", remedy, shard) from cause
+    return data
 
 
 def load(data: bytes, entry: Entry, shard: str, pick: Callable[[list[str]], list[str]]) -> pa.Table:
@@ -37,7 +47,10 @@ def load(data: bytes, entry: Entry, shard: str, pick: Callable[[list[str]], list
     with _opened(data, shard) as file:
         if file.metadata.num_rows != entry.samples:
             raise ValueError(f"it has {file.metadata.num_rows} rows for {entry.samples} samples")
-        return file.read(pick(file.schema_arrow.names), use_threads=False).combine_chunks()
+        _check_weight(data, file.metadata)
+        table = file.read(pick(file.schema_arrow.names), use_threads=False).combine_chunks()
+        vetting.check_values(table, entry)
+        return table
 
 
 def names(data: bytes, shard: str) -> list[str]:
@@ -49,11 +62,17 @@ def names(data: bytes, shard: str) -> list[str]:
 def _opened(data: bytes, shard: str) -> Iterator[pq.ParquetFile]:
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
-        if (file.schema_arrow.metadata or {}).get(_VERSION_KEY) != VERSION:
+        if ((schema := file.schema_arrow).metadata or {}).get(_VERSION_KEY) != VERSION:
             raise ShardError("its index has an unknown format version", "Upgrade shardline.", shard)
+        vetting.check_schema(schema)
         yield file
     except (ValueError, OSError, pa.ArrowException) as cause:
         raise ShardError(f"its index is damaged ({cause})", REINDEX, shard) from cause
+
+
+def _check_weight(data: bytes, metadata: pq.FileMetaData) -> None:
+    if (weight := parquet_pages.weight(data, metadata)) > (limit := FREE_WEIGHT + BEST_RATIO * len(data)):
+        raise ValueError(f"it would take {weight:,} bytes of memory, and the limit is {limit:,}")
 
 
 def members_of(columns: Iterable[str], annexes: bool = False) -> list[str]:

@@ -1,6 +1,8 @@
 """`shardline.json`: the list of a dataset's shards, and its metadata."""
 
 import codecs
+import contextlib
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +12,7 @@ import xxhash
 from shardline.errors import ShardError, WriteError
 from shardline.shards.lengths import Lengths
 from shardline.storage.address import Address, Stat
+from shardline.storage.compression import BEST_RATIO, FREE_SIZE
 
 NAME = "shardline.json"
 INDEX_FOLDER = ".shardline"
@@ -18,7 +21,13 @@ LOCK = f"{INDEX_FOLDER}/lock"
 VERSION = 1
 REINDEX = "Copy the dataset again, or run `shardline index --force` if the shards are as they should be."
 
+MOST_SAMPLES = 1 << 28
+"""In one shard, which would then take 256 GiB or more."""
+
 _EDGE = 16 * 1024
+_LARGEST = 1 << 47
+# Some web servers take a backslash for a slash.
+_NO_FILE = re.compile(r"(^|[/\\])\.\.([/\\]|$)|(^|/)\.?$")
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -40,12 +49,39 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     lengths: dict[str, msgspec.Raw] = {}
     """Summaries of length columns, left unparsed until a plan asks for one."""
 
+    @property
+    def tar_bytes(self) -> int:
+        return self.bytes if self.unpacked is None else self.unpacked
+
     def summary(self, column: str) -> Lengths | None:
-        return _SUMMARY.decode(self.lengths[column]) if column in self.lengths else None
+        if column not in self.lengths:
+            return None
+        with contextlib.suppress(msgspec.DecodeError, RecursionError):
+            summary = _SUMMARY.decode(self.lengths[column])
+            if 0 <= summary.longest <= summary.total <= summary.longest * self.samples:
+                return summary
+        raise ShardError(f"the manifest's summary of {column!r} does not fit the shard", REINDEX, self.name)
+
+    def check(self) -> None:
+        """Raise ValueError unless this could describe a shard in the manifest's folder."""
+        if self.name.startswith("/") or "\0" in self.name or _NO_FILE.search(self.name):
+            raise ValueError(f"the shard {self.name!r:.200} lies outside its folder")
+        largest = self.bytes if self.unpacked is None else max(FREE_SIZE, BEST_RATIO * self.bytes)
+        if not (0 < self.bytes < _LARGEST and 0 <= self.annex <= self.tar_bytes <= min(largest, _LARGEST)):
+            raise ValueError(f"the sizes of the shard {self.name!r:.200} are impossible")
+        if not 0 <= self.samples <= min(self.tar_bytes // 512, MOST_SAMPLES):
+            raise ValueError(f"the shard {self.name!r:.200} cannot hold {self.samples} samples")
+        if not self.index or self.index_bytes < 0:
+            raise ValueError(f"the shard {self.name!r:.200} has no index")
 
 
-class _Stored(msgspec.Struct):
+class _Versioned(msgspec.Struct):
+    """All that is known of a later format."""
+
     version: int
+
+
+class _Stored(_Versioned):
     checksum: str = ""
     metadata: msgspec.Raw = msgspec.Raw(b"{}")
     shards: msgspec.Raw = msgspec.Raw(b"[]")
@@ -74,17 +110,17 @@ class Manifest:
     @classmethod
     def decode(cls, data: bytes, path: Address) -> "Manifest":
         try:
-            stored = msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8), type=_Stored)
-            if stored.version > VERSION:
-                raise ShardError(f"the manifest {path!r} has format version {stored.version}", "Upgrade shardline.")
+            data = data.removeprefix(codecs.BOM_UTF8)
+            if (version := msgspec.json.decode(data, type=_Versioned).version) > VERSION:
+                raise ShardError(f"the manifest {path!r} has format version {version}", "Upgrade shardline.")
+            stored = msgspec.json.decode(data, type=_Stored)
             if stored.version != VERSION or stored.checksum != stored.digest():
                 raise ValueError("it does not match its checksum")
             shards = msgspec.json.decode(stored.shards, type=list[Entry])
             for entry in shards:
-                if entry.name.startswith("/") or ".." in entry.name.split("/") or "\0" in entry.name:
-                    raise ValueError(f"the shard {entry.name!r} lies outside its folder")
-                if not 0 <= entry.samples * 512 <= (entry.unpacked or entry.bytes):
-                    raise ValueError(f"the shard {entry.name!r} cannot hold {entry.samples} samples")
+                entry.check()
+            if len({entry.name for entry in shards}) < len(shards):
+                raise ValueError("it lists a shard twice")
             return cls(shards, msgspec.json.decode(stored.metadata, type=dict[str, Any]))
         except (ValueError, RecursionError, msgspec.DecodeError) as cause:
             raise ShardError(f"the manifest {path!r} is damaged or was edited ({cause})", REINDEX) from cause

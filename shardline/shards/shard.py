@@ -74,7 +74,9 @@ class Shard:
 
     def index_file(self, copies: Copies | None) -> bytes:
         """Return the checked bytes of the index. A shard that must be read whole for it is left in `copies`."""
-        place, identity = manifest.index_of(self.home, self.entry.name), ("index", self.entry.index)
+        place = manifest.index_of(self.home, self.entry.name)
+        # A stranger can make a file with any checksum, so that alone must not name a place in the cache.
+        identity = "index", str(place), self.entry.index
         if not place.store.local and (data := self.cache.get(identity)) and fits(data, self.entry):
             return data
         try:

@@ -126,6 +126,18 @@ def walk(data: Bytes, gap: Ints, entries: Ints, text: Bytes, cuts: Array) -> tup
 
 
 @kernel
+def first_header(data: Bytes) -> int:
+    """Return where the first block lies that has the checksum of a header, or -1."""
+    for at in range(0, len(data) - BLOCK + 1, BLOCK):
+        header, total = data[at : at + BLOCK], 0
+        for i in range(BLOCK):
+            total += header[i]
+        if total and _sums_up(header, total):
+            return at
+    return -1
+
+
+@kernel
 def _key_length(name: Bytes) -> int:
     """Return where the first dot of the last component is, or the whole length if `name` is no sample's member."""
     base = top = len(name)

@@ -16,6 +16,7 @@ from shardline.shards.tar_headers import BEGIN, BLOCK, SIZE, START, TYPE, ZEROS
 
 STRETCH = 4 << 20
 LONGEST_PADDING = 2 << 20
+MOST_NAME_BYTES = 1 << 30
 _AGAIN = "Copy or download the shard again."
 _FAULTS = {
     headers.BAD_HEADER: ("the tar header at byte {} is corrupt", _AGAIN),
@@ -45,18 +46,23 @@ class Stretch:
 
 
 class TarScan:
-    """The stretches of a tar stream. Once they are read, `size` and `checksum` describe the whole stream."""
+    """The stretches of a tar stream. Once they are read, `size` and `checksum` describe the whole stream.
 
-    def __init__(self, stream: io.BufferedIOBase, shard: str) -> None:
+    The stream begins `start` bytes into its file. All that lies before a fault is yielded before that is raised. Then
+    `fault` is the place of a bad header, or else the tar is cut: inside a file if it is `unfinished`.
+    """
+
+    def __init__(self, stream: io.BufferedIOBase, shard: str, start: int = 0) -> None:
         self._stream, self._shard = stream, shard
-        self.size = 0
+        self.size, self.unfinished = start, False
+        self.fault: int | None = None
         self.checksum = xxhash.xxh64()
 
     def __iter__(self) -> Iterator[Stretch]:
         data, text = np.empty(STRETCH, np.uint8), np.empty(STRETCH, np.uint8)
         entries, cuts = np.empty((STRETCH // BLOCK, 3), np.int64), np.empty(3 * STRETCH // BLOCK + 1, np.int32)
         view = data.data
-        held, gap = 0, np.zeros(2, np.int64)
+        held, names, gap = 0, 0, np.zeros(2, np.int64)
         last: tuple[str | None, str | None] = None, None
         while True:
             held += self._read(view[held:])
@@ -64,6 +70,7 @@ class TarScan:
             status, resume, count = headers.walk(data[:held], gap, entries, text, cuts)
             gap[BEGIN] -= resume
             if status == headers.BAD_HEADER and base + resume == 0:
+                self.fault = 0
                 raise ShardError("this is not a tar file", "Name only tar shards in the source.", self._shard)
             starts, sizes = entries[:count, START].copy(), entries[:count, SIZE].copy()
             strings = _strings(text[: cuts[3 * count]].tobytes(), cuts[: 3 * count + 1].copy())
@@ -73,10 +80,8 @@ class TarScan:
             # An unfinished download into a file of full size ends in more zeros than any tar is padded with.
             if status == headers.MORE and gap[ZEROS] * BLOCK > LONGEST_PADDING + BLOCK:
                 status, resume = headers.ZEROED, resume - gap[ZEROS] * BLOCK
-            if status != headers.MORE:
-                cause, remedy = _FAULTS[status]
-                after = "" if last[0] is None else f", after the key {last[0]!r}"
-                raise ShardError(cause.format(base + resume) + after, remedy, self._shard)
+            if (names := names + len(strings.buffers()[2])) > MOST_NAME_BYTES:
+                raise ShardError("its file names take over 1 GiB, which is the limit", "Divide it.", self._shard)
             present = np.minimum(sizes, held - starts)
             checksums = xxh64.of_each(data, starts, present)
             if resume > held:
@@ -86,6 +91,10 @@ class TarScan:
                 yield Stretch(
                     keys, members, targets, entries[:count, TYPE].copy(), data[:held], base, starts, sizes, checksums
                 )
+            if status != headers.MORE:
+                self.fault, (cause, remedy) = base + resume, _FAULTS[status]
+                after = "" if last[0] is None else f", after the key {last[0]!r}"
+                raise ShardError(cause.format(self.fault) + after, remedy, self._shard)
             if resume == 0:
                 break
             held = max(held - resume, 0)
@@ -109,6 +118,7 @@ class TarScan:
         while rest:
             count = self._read(piece[:rest])
             if not count:
+                self.unfinished = name[0] is not None
                 raise self._cut(name, "inside")
             checksum.update(piece[: min(count, unread)])
             rest, unread = rest - count, max(unread - count, 0)

@@ -1,6 +1,5 @@
 """Local files: errors that name them, writes that are all or nothing, locks and decompression."""
 
-import bz2
 import contextlib
 import fcntl
 import io
@@ -8,22 +7,18 @@ import lzma
 import os
 import re
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from isal import igzip, isal_zlib
+from isal import isal_zlib
 
 from shardline.errors import ShardError, SourceError, UsageError, WriteError
+from shardline.storage import compression
 from shardline.storage.address import MissingError
 
 Signature = tuple[int, int, int]
 
 _ZLIB_ERROR: type[Exception] = isal_zlib.error  # type: ignore[assignment]
-_OPENERS: dict[bytes, Callable[..., Any]] = {
-    rb"\x1f\x8b\x08": igzip.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
-    rb"\xfd7zXZ\x00": lzma.open,
-}
 
 
 @contextlib.contextmanager
@@ -31,6 +26,8 @@ def reading(path: str) -> Iterator[None]:
     """Report a failure to read or decompress `path`."""
     try:
         yield
+    except compression.BombError as cause:
+        raise ShardError(str(cause), "If you trust it, unpack it yourself.", path) from cause
     except (OSError, EOFError, lzma.LZMAError, _ZLIB_ERROR) as cause:
         if isinstance(cause, OSError) and cause.errno:
             remedy = "Check that it is there and that you may read it."
@@ -106,8 +103,7 @@ def lock(path: str, taken: Exception | None = None) -> BinaryIO:
 def unpacked(stream: Any, name: str) -> Iterator[tuple[io.BufferedIOBase, bool]]:
     """Undo a buffered stream's compression, and tell if it has any. Content decides, as shards are often misnamed."""
     with reading(name):
-        head = stream.peek(10)
-        opener = next((opener for magic, opener in _OPENERS.items() if re.match(magic, head)), None)
+        opener = compression.opener_for(stream.peek(10))
         with opener(stream) if opener else stream as plain:
             yield plain, opener is not None
 

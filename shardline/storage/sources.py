@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from braceexpand import braceexpand
 
-from shardline.errors import SourceError, UsageError
+from shardline.errors import Report, SourceError, UsageError, reporting, throw
 from shardline.storage.address import Address, DeniedError
 from shardline.storage.local import LOCAL
 from shardline.storage.urls import Location, StorageOptions, is_remote, local_path, locate
@@ -24,14 +24,14 @@ MOST_SHARDS = 10_000_000
 _GLOB = {"**/": "(?:[^/.][^/]*/)*", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
-def expand(source: Source, options: StorageOptions = None) -> list[Address]:
+def expand(source: Source, options: StorageOptions = None, report: Report = throw) -> list[Address]:
     """Return the files and folders that `source` names, in its order. The local ones exist."""
     parts = [source] if isinstance(source, str | os.PathLike) else source
     if not isinstance(parts, Sequence) or not parts or not all(isinstance(p, str | os.PathLike) for p in parts):
         raise UsageError(
             f"the source is {type(source).__name__}", "Give a folder, a tar, a pattern or a list of those."
         )
-    found = itertools.chain.from_iterable(_expand(os.fspath(part), options) for part in parts)
+    found = itertools.chain.from_iterable(_expand(os.fspath(part), options, report) for part in parts)
     places = list(itertools.islice(found, MOST_SHARDS + 1))
     if len(places) > MOST_SHARDS:
         raise SourceError(f"the source names more than {MOST_SHARDS:,} shards", "Check the pattern.")
@@ -73,7 +73,7 @@ def natural(name: str) -> tuple[list[str | int], str]:
     return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", name))], name
 
 
-def _expand(text: str, options: StorageOptions) -> Iterator[Address]:
+def _expand(text: str, options: StorageOptions, report: Report) -> Iterator[Address]:
     if os.path.exists(text):
         yield Address(LOCAL, os.path.abspath(text))
         return
@@ -87,7 +87,8 @@ def _expand(text: str, options: StorageOptions) -> Iterator[Address]:
             where = "the URL" if remote else repr(pattern)
             raise SourceError(f"the braces in {where} do not pair up", "Write {000..123} or {a,b}.") from None
         for name in names:
-            yield from _listed(name, options) if remote else map(locate, map(os.path.abspath, _matches(name)))
+            with reporting(report, SourceError):
+                yield from _listed(name, options) if remote else map(locate, map(os.path.abspath, _matches(name)))
 
 
 def _variable(match: re.Match[str]) -> str:

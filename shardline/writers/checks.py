@@ -30,7 +30,7 @@ class Keys:
         if not isinstance(key, str):
             raise WriteError(f"the key {key!r:.60} is not text", "Give a string, such as f'{number:08d}'.")
         if not key.isalnum() or len(key) > LONGEST_KEY:
-            _check_key(key)
+            check_key(key)
         if key in self.recent:
             raise _repeated(key)
         if len(self.recent) >= _RECENT_KEYS:
@@ -67,7 +67,7 @@ def _repeated(key: str) -> WriteError:
     return WriteError("this key was written before", "Give each sample a key of its own.", key=key)
 
 
-def _check_key(key: str) -> None:
+def check_key(key: str) -> None:
     if "." not in key and "/" not in key and key.isprintable() and 0 < len(key) <= LONGEST_KEY:
         return
     *folders, last = key.split("/")

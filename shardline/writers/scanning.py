@@ -1,6 +1,7 @@
 """Read a shard that others wrote from front to back, and make its index."""
 
 import io
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -41,21 +42,39 @@ class Indexed(NamedTuple):
 
 def indexed(entry: Entry, table: pa.Table, annex: bytes) -> Indexed:
     """Return a shard's index file, with an entry that vouches for it."""
-    data = index.encode(table)
+    data = index.encode(table, entry.name)
     own = {"index": xxhash.xxh64_hexdigest(data), "index_bytes": len(data), "lengths": index.summarise(table)}
     return Indexed(msgspec.structs.replace(entry, samples=len(table), annex=len(annex), **own), data, annex)
 
 
-def scan(place: Address, stat: Stat, name: str, seek_pool: Executor | None = None, copy: Copy | None = None) -> Indexed:
-    """Index a shard, with seek tables if there is a pool to build them on. The plain tar is written to any `copy`."""
+def scan(
+    place: Address,
+    stat: Stat,
+    name: str,
+    seek_pool: Executor | None = None,
+    copy: Copy | None = None,
+    progress: Callable[[int], None] | None = None,
+) -> Indexed:
+    """Index a shard, with seek tables if there is a pool to build them on. The plain tar is written to any `copy`,
+    and `progress` is told of each further count of bytes read."""
     url, edges = str(place), Edges()
     tabulator = Tabulator(url, seek_pool)
     parts: list[tuple[pa.Array, ...]] = []
+    told = 0
+
+    def tell() -> None:
+        nonlocal told
+        if progress:
+            progress(edges.size - told)
+        told = edges.size
+
     with place.store.stream(place.path, stat) as raw, files.unpacked(_tapped(raw, edges), url) as (stream, compressed):
         tar = TarScan(stream if copy is None else _tapped(stream, copy), url)
         for stretch in tar:
             tabulator.add(stretch.members, stretch.data, stretch.base, stretch.starts, stretch.sizes, stretch.checksums)
             parts.append((stretch.keys, stretch.members, stretch.targets, pa.array(stretch.types)))
+            tell()
+    tell()
     table = pa.table({index.KEY: pa.array([], pa.string())})
     if parts:
         keys, names, targets, types = map(pa.concat_arrays, zip(*parts, strict=True))

@@ -17,6 +17,9 @@ from shardline.shards.native import Array, Bytes, Ints
 
 # Handing a smaller image to another thread would cost more than any table for it could save.
 _SMALLEST_WITH_TABLE = 4096
+# The index has a cell for each member name in each sample, whether that has the member or not.
+_FREE_CELLS, _MOST_CELLS_A_FILE = 1 << 22, 32
+_DOTTED = "A key ends at the first dot of a file's name: pack dotted names with `shardline pack folder`."
 
 
 class Tabulator:
@@ -59,6 +62,9 @@ class Tabulator:
 
     def table(self, keys: pa.Array, samples: Ints, members: Ints, holders: Ints) -> pa.Table:
         """Return the index in which the files `holders` are the `members` of the `samples`."""
+        if len(keys) * len(self.names) > max(_FREE_CELLS, _MOST_CELLS_A_FILE * len(samples)):
+            cause = f"its {len(keys):,} samples share too few of their {len(self.names)} member names to be indexed"
+            raise ShardError(cause, _DOTTED, self.shard)
         columns = {index.KEY: keys}
         _, *places = map(np.concatenate, zip(*self._files, strict=True))
         described = {codec: descriptions.table(self._count) for codec, descriptions in self._described.items()}
@@ -75,7 +81,8 @@ class Tabulator:
                 distinct, rows = described[codec]
                 taken = pa.array(rows[files], mask=(files < 0) | (rows[files] < 0))
                 found = ((suffix, values.take(taken)) for suffix, values in zip(codec.columns, distinct, strict=True))
-                columns.update((name + suffix, values) for suffix, values in found if values.null_count < len(keys))
+                known = ((suffix, values) for suffix, values in found if values.null_count < len(keys))
+                columns.update((name + suffix, _typed(suffix, values)) for suffix, values in known)
         return pa.table(columns)
 
     def _add_tables(self, pool: Executor, files: Ints, data: Bytes, starts: Ints, sizes: Ints) -> None:
@@ -89,11 +96,16 @@ class Tabulator:
         if name not in self.names and len(self.names) == index.MOST_MEMBERS:
             raise ShardError(
                 f"the shard has over {index.MOST_MEMBERS} different member names",
-                "A key ends at the first dot of a file's name: pack dotted names with `shardline pack folder`.",
+                _DOTTED,
                 self.shard,
                 member=name,
             )
         return self.names.setdefault(name, len(self.names))
+
+
+def _typed(suffix: str, values: pa.Array) -> pa.Array:
+    """Nothing in the shapes of scalars tells their type."""
+    return values.cast(pa.list_(pa.int64())) if suffix == ".shape" and values.type == pa.list_(pa.null()) else values
 
 
 def _placed(name: str, places: list[Array], lacking: Array) -> dict[str, pa.Array]:

@@ -47,7 +47,7 @@ class Writer:
         self._release = weakref.finalize(self, self._staging.release)
         self._open, self._published = True, False
 
-    def write(self, key: str, members: Mapping[str, Any], **columns: Any) -> None:
+    def write(self, key: str, members: Mapping[str, Any], /, **columns: Any) -> None:
         """Add a sample. Each member is encoded by its extension, and `columns` go into the index.
 
         A sample that is refused leaves no trace, so the caller may catch the error and go on.

@@ -76,10 +76,7 @@ def test_a_cut_compressed_stream_is_refused(compress, tar, tmp_path):
         assert "cut" in refusal(tmp_path, data[:size]).cause
 
 
-IGNORED = pytest.mark.xfail(strict=True, reason="bz2.open and lzma.open take a corrupt later stream for trailing junk")
-
-
-@pytest.mark.parametrize("compress", [gzip.compress, *(pytest.param(m.compress, marks=IGNORED) for m in (bz2, lzma))])
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
 def test_damage_to_the_second_of_two_joined_compressed_tars_is_refused(compress, tar, tmp_path):
     second = bytearray(compress(tar))
     second[len(second) // 2] ^= 0x10
