@@ -125,7 +125,11 @@ def is_sequence(value: Any) -> bool:
 def stack(values: list[Any], allocate: Allocate = np.empty) -> Any:
     """Stack numbers, or arrays of one shape, along a new first axis. Anything else stays a list."""
     if all(isinstance(value, int | float | np.number | np.bool_) for value in values):
-        return np.array(values)
+        numbers = np.array(values)
+        # NumPy makes floats, which round, of integers on both sides of 2**63.
+        if numbers.dtype.kind == "f" and all(isinstance(value, int | np.integer) for value in values):
+            return np.array(values, np.uint64) if min(values) >= 0 else values
+        return numbers
     if not all(map(is_array, values)):
         return values
     _check_audio(values)

@@ -271,7 +271,9 @@ class Loader:
 
     def _count(self, made: Made) -> None:
         stats, skipped = self._stats, self._stats.skipped + len(made.skipped)
-        if made.skipped and skipped > max(_SKIPS_BEFORE_JUDGING, stats.samples + made.samples):
+        # A small dataset must not get through an epoch just because it has too few samples to judge by.
+        enough = min(_SKIPS_BEFORE_JUDGING, len(self._population.selection) // 2)
+        if made.skipped and skipped > max(enough, stats.samples + made.samples):
             raise mostly_bad(made.skipped[0])
         for error in made.skipped:
             _LOG.warning("Skipped shard %r, key %r, member %r: %s", error.shard, error.key, error.member, error.cause)

@@ -77,6 +77,13 @@ def replacing(path: str) -> Iterator[BinaryIO]:
             os.unlink(temporary)
 
 
+def remove_partial(folder: str) -> None:
+    """Remove what `replacing` left in a folder when it was killed. Nothing else may be writing there."""
+    with contextlib.suppress(OSError):
+        for name in filter(re.compile(r"\.[0-9a-f]{32}\.part").fullmatch, os.listdir(folder)):
+            os.unlink(os.path.join(folder, name))
+
+
 def write(path: str, data: bytes) -> None:
     with replacing(path) as file:
         file.write(data)

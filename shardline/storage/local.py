@@ -2,15 +2,18 @@
 
 import collections
 import contextlib
+import glob
 import io
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
-from shardline.errors import ShardError
+from shardline.errors import ShardError, SourceError, WriteError
 from shardline.storage import files
 from shardline.storage.address import Stat, WritableStore
+
+LARGEST_READ = 2 << 30
 
 _WRITES_AHEAD = 3
 _SYNC_EVERY = 16 << 20
@@ -27,6 +30,9 @@ class LocalStore(WritableStore):
 
     def stat(self, path: str) -> Stat:
         signature = files.signature(path)
+        # An unpacked archive may hold a FIFO or a link to a device, which would be read for ever.
+        if not os.path.isfile(path):
+            raise SourceError("is no regular file", "Name a file, or a command with pipe:.", path)
         return Stat(signature[0], str(signature))
 
     @contextlib.contextmanager
@@ -37,6 +43,8 @@ class LocalStore(WritableStore):
             raise ShardError("the shard changed while it was being read", "Wait until it is written.", path)
 
     def read(self, path: str) -> bytes:
+        if (self.stat(path).size or 0) > LARGEST_READ:
+            raise SourceError("is over 2 GiB, so it is no manifest or index", "Check the path.", path)
         return files.read(path)
 
     def read_into(self, path: str, stat: Stat, start: int, out: memoryview) -> None:
@@ -93,7 +101,13 @@ class _Lock:
     def __init__(self, path: str, taken: Exception) -> None:
         self._hidden = os.path.dirname(path)
         self._made = not os.path.exists(os.path.dirname(self._hidden))
+        # A stranger's dataset may come with links, which would lead our writes and removals out of it.
+        folders = glob.glob(f"{glob.escape(self._hidden)}/*/")
+        for link in filter(os.path.islink, [self._hidden, path, *map(os.path.normpath, folders)]):
+            raise WriteError(f"{link!r} is a link, which may lead out of the dataset", "Remove the link.")
         self._file = files.lock(path, taken)
+        for folder in (self._hidden, os.path.dirname(self._hidden)):
+            files.remove_partial(folder)
 
     @staticmethod
     def confirm() -> None:

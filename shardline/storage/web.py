@@ -20,6 +20,7 @@ from shardline.storage.address import NoRangesError, Stat, Store
 from shardline.storage.network import PassingError, Patience
 
 _T = TypeVar("_T")
+_HARMLESS = {"range", "accept", "accept-encoding", "connection", "user-agent"}
 _PIECE = 1 << 20
 _LARGEST_READ = 1 << 30
 
@@ -157,10 +158,19 @@ def _failures() -> Iterator[None]:
         raise PassingError(f"the request fails ({type(error).__name__})") from None
 
 
+class _Session(requests.Session):
+    def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
+        """Keep all of the user's headers from another host. `requests` does so only for Authorization and Cookie."""
+        if self.should_strip_auth(response.request.url or "", prepared_request.url or ""):
+            for name in set(map(str.lower, prepared_request.headers)) - _HARMLESS:
+                del prepared_request.headers[name]
+        super().rebuild_auth(prepared_request, response)
+
+
 @functools.lru_cache(maxsize=1)
 def _session(process: int) -> requests.Session:
     """A forked child must not use its parent's connections."""
-    session = requests.Session()
+    session = _Session()
     for scheme in ("http://", "https://"):
         session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=4 * network.CONNECTIONS))
     return session

@@ -64,6 +64,8 @@ class ShardWriter(contextlib.ExitStack):
         keys = pa.array(self.keys, pa.string())
         table = self._tabulator.table(keys, samples, self._tabulator.members, np.arange(len(samples)))
         for name, values in self._columns.items():
+            if name in table.column_names:
+                raise WriteError(f"the column {name!r} is filled from a member", "Rename the column.", self._slot.url)
             try:
                 table = table.append_column(name, pa.array(values + [None] * (len(keys) - len(values))))
             except (pa.ArrowException, UnicodeError) as cause:

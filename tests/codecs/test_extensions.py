@@ -157,10 +157,7 @@ def test_a_shard_scanned_before_a_codec_was_registered_gains_its_columns(own_cod
     assert "words.length" in sl.open(path).columns
 
 
-@pytest.mark.parametrize(
-    "member",
-    ["cls", "json", pytest.param("npy", marks=pytest.mark.xfail(strict=True, reason="arrays are gathered unasked"))],
-)
+@pytest.mark.parametrize("member", ["cls", "json", "npy"])
 def test_a_registered_codec_replaces_a_built_in_one(member, own_codecs, tmp_path):
     dataset = write_samples(tmp_path, [{"cls": 1, "json": 1, "npy": ARRAY}])
     register_codec(member, Codec(decode=lambda data: "mine"))

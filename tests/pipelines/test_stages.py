@@ -120,7 +120,6 @@ def test_mixed_dtypes_are_promoted(decode, tmp_path):
     np.testing.assert_array_equal(batch["npy"], np.float32([[1, 0], [0.5, 2]]), strict=True)
 
 
-@pytest.mark.xfail(strict=True, reason="NumPy makes floats of integers on both sides of 2**63")
 def test_unsigned_64_bit_ids_keep_their_value(tmp_path):
     ids = [2**63 + 1, 2**60 + 1]
     assert first(write_samples(tmp_path, [{"id": n} for n in ids]).batch(2).decode())["id"].tolist() == ids

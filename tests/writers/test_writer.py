@@ -166,7 +166,6 @@ def test_a_refused_sample_is_named_and_leaves_no_trace(key, members, member, col
     assert read(tmp_path) == [{"__key__": "a", "txt": b"x"}, {"__key__": "b", "txt": b"y"}]
 
 
-@pytest.mark.xfail(strict=True, reason="the column and the member's value get one name in the index")
 def test_a_column_named_like_another_samples_integer_member_is_refused(tmp_path):
     with pytest.raises(sl.WriteError), sl.Writer(tmp_path) as out:
         out.write("a", {"id": 1})
