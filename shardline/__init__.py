@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from shardline.pipelines.dataset import Dataset, concat, mix, open
     from shardline.pipelines.loader import Loader
     from shardline.pipelines.rescuing import rescue
+    from shardline.pipelines.resharding import pack_shards
     from shardline.pipelines.samples import Samples
     from shardline.pipelines.verifying import verify
     from shardline.writers.caffe import pack_caffe, pack_caffe2
@@ -53,6 +54,7 @@ __getattr__ = lazy.exports(
         "pipelines.samples": "Samples",
         "pipelines.rescuing": "rescue",
         "pipelines.verifying": "verify",
+        "pipelines.resharding": "pack_shards",
         "writers.caffe": "pack_caffe pack_caffe2",
         "writers.coco": "pack_coco",
         "writers.folder": "pack_folder",
@@ -107,6 +109,7 @@ __all__ = [
     "pack_folder",
     "pack_reid",
     "pack_segmentation",
+    "pack_shards",
     "pack_table",
     "pack_text",
     "pack_tfrecord",

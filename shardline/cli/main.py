@@ -5,9 +5,19 @@ from typing import Annotated
 
 import typer
 
-from shardline.cli import pack_folder, pack_records, pack_reid, pack_sequences, pack_voxels, packing, verify  # noqa: F401
-from shardline.cli.display import progress_bar, summary
-from shardline.cli.options import Ray, SeekTables, StorageOption, Workers, storage_options
+from shardline.cli import (  # noqa: F401
+    looking,
+    pack_folder,
+    pack_records,
+    pack_reid,
+    pack_sequences,
+    pack_shards,
+    pack_voxels,
+    packing,
+    verify,
+)
+from shardline.cli.display import as_json, examples, printable, progress_bar, summary
+from shardline.cli.options import Json, Ray, SeekTables, Sources, StorageOption, Workers, storage_options
 from shardline.errors import ShardlineError
 
 app = typer.Typer(
@@ -19,17 +29,19 @@ app = typer.Typer(
 )
 app.add_typer(packing.app, name="pack")
 app.add_typer(verify.app)
+app.add_typer(looking.app)
 
 
-@app.command(epilog="Example: shardline index 'data/train-{0000..0146}.tar'")
+@app.command(epilog=examples("shardline index 'data/train-{0000..0146}.tar'"))
 def index(
-    source: Annotated[list[str], typer.Argument(help="Folders, tar files or patterns.")],
+    source: Sources,
     out: Annotated[str | None, typer.Option(help="Keep the index in this folder, for sl.open(index=...).")] = None,
     force: Annotated[bool, typer.Option("--force", help="Read shards again even if their index seems to fit.")] = False,
     seek_tables: SeekTables = True,
     workers: Workers = None,
     ray: Ray = None,
     storage_option: StorageOption = None,
+    json: Json = False,
 ) -> None:
     """Index shards that other tools wrote. The shards stay as they are."""
     from shardline.writers.indexing import index_shards
@@ -46,10 +58,11 @@ def index(
             progress=progress,
         )
     samples, size = sum(entry.samples for entry in entries), sum(entry.bytes for entry in entries)
-    typer.echo(f"Indexed {summary(samples, len(entries), size)}.")
+    facts = {"samples": samples, "shards": len(entries), "bytes": size}
+    typer.echo(as_json(facts) if json else f"Indexed {summary(samples, len(entries), size)}.")
 
 
-@app.command()
+@app.command(epilog=examples("shardline demo --epochs 2"))
 def demo(epochs: Annotated[int, typer.Option(min=1, help="How long to train.")] = 5) -> None:
     """Make some pictures, pack them, and train a small model on them."""
     from shardline.cli.demo import run
@@ -59,6 +72,6 @@ def demo(epochs: Annotated[int, typer.Option(min=1, help="How long to train.")] 
 
 def main() -> None:
     try:
-        app()
-    except ShardlineError as error:
-        sys.exit(f"shardline: {error}")
+        app(prog_name="shardline")
+    except (ShardlineError, OSError) as error:
+        sys.exit(f"shardline: {printable(str(error))}")

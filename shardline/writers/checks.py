@@ -14,7 +14,7 @@ from shardline.shards.native import Array
 LONGEST_KEY = 4096
 
 _RECENT_KEYS = 1 << 20
-_INDEX_SUFFIXES = ("offset", "bytes", "checksum", "shape", "dtype", "length", "last_length", "width", "height")
+INDEX_SUFFIXES = ("offset", "bytes", "checksum", "shape", "dtype", "length", "last_length", "width", "height")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _UNWRITABLE = re.compile("[\0\ud800-\udfff]")
 
@@ -116,7 +116,7 @@ class Columns:
             if self._types.get(name) is kind:
                 continue
             stem, dot, suffix = name.rpartition(".")
-            if name == index.KEY or (dot and (suffix in _INDEX_SUFFIXES or dot + suffix in codec_for(stem).columns)):
+            if name == index.KEY or (dot and (suffix in INDEX_SUFFIXES or dot + suffix in codec_for(stem).columns)):
                 raise WriteError(f"the index uses the column name {name!r} itself", "Rename the column.", key=key)
             if value is None:
                 continue
