@@ -4,10 +4,33 @@ from typing import Annotated
 
 import typer
 
-from shardline.cli.display import examples
+from shardline.cli.display import as_json, counted, examples, printable
 from shardline.cli.options import Index, Sources, StorageOption, Where, opened, storage_options
+from shardline.errors import UsageError
 
 app = typer.Typer()
+
+
+@app.command(
+    epilog=examples(
+        "shardline info data/train",
+        "shardline info 's3://bucket/train-{0000..1023}.tar' --shards 4 --json",
+        "shardline info data/train --snippet > train.py",
+    )
+)
+def info(
+    source: Sources,
+    shards: Annotated[int | None, typer.Option(min=1, help="Look at only this many.", show_default="all")] = None,
+    snippet: Annotated[bool, typer.Option("--snippet", help="Print only the Python that loads it.")] = False,
+    json: Json = False,
+    index: Index = None,
+    storage_option: StorageOption = None,
+) -> None:
+    """Show what a dataset holds, and the Python that loads it."""
+    from shardline.cli.info import describe, opening
+
+    options, form = storage_options(storage_option), "json" if json else "snippet" if snippet else "text"
+    typer.echo(describe(opened(source, index, options), opening(source, index, options), shards, form))
 
 
 @app.command(
@@ -57,3 +80,56 @@ def cat(
     from shardline.pipelines.browsing import selection_of
 
     print_member(selection_of(opened([source], index, storage_options(storage_option))), key, member, nth)
+
+
+@app.command(
+    epilog=examples(
+        "shardline preview data/train --out train.html",
+        "shardline preview s3://bucket/coco --out crowded.html --where 'boxes.npy.length > 30' -n 100",
+    )
+)
+def preview(
+    source: Sources,
+    out: Annotated[str, typer.Option(help="The HTML file to write, on disk or in a bucket.")],
+    where: Where = None,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=2000, help="How many samples to show.")] = 48,
+    shuffle: Annotated[bool, typer.Option(help="Show random samples, or the first.")] = True,
+    seed: Annotated[int, typer.Option(help="The seed of that choice.")] = 0,
+    json: Json = False,
+    index: Index = None,
+    storage_option: StorageOption = None,
+) -> None:
+    """Write one web page with some samples and the dataset's plots."""
+    from shardline.cli.preview import page
+    from shardline.storage import urls
+
+    target = urls.locate(out, options := storage_options(storage_option))
+    if not target.name.lower().endswith((".html", ".htm")):
+        raise UsageError(f"{target!r} would be replaced by a web page", "Give --out a name that ends in .html.")
+    html, samples = page(opened(source, index, options, where), limit, seed if shuffle else None, where)
+    target.write(data := html.encode())
+    facts = {"out": str(target), "samples": samples, "bytes": len(data)}
+    typer.echo(as_json(facts) if json else printable(f"Wrote {counted(samples, 'sample')} to {target}."))
+
+
+@app.command(
+    epilog=examples("shardline bench data/train", "shardline bench s3://bucket/train --seconds 60 --batch-size 256")
+)
+def bench(
+    source: Sources,
+    seconds: Annotated[float, typer.Option(min=0.1, max=86_400, help="How long to run, after the first batch.")] = 10,
+    batch_size: Annotated[int | None, typer.Option(min=1, help="Samples in a batch.", show_default="as info")] = None,
+    workers: Annotated[int | None, typer.Option(min=1, help="Threads.", show_default="cores")] = None,
+    device: Annotated[str | None, typer.Option(help="Where to deliver, such as cuda.", show_default="cpu")] = None,
+    cache: Annotated[bool, typer.Option("--cache", help="Keep and reuse downloads, as training does.")] = False,
+    json: Json = False,
+    index: Index = None,
+    storage_option: StorageOption = None,
+) -> None:
+    """Measure how fast a dataset loads here, and say what to change."""
+    from shardline.cli.bench import measure, report
+    from shardline.storage.urls import is_remote
+
+    downloads = not cache and any(map(is_remote, source))
+    dataset = opened(source, index, storage_options(storage_option), cache=False if downloads else None)
+    typer.echo(report(measure(dataset, seconds, batch_size, workers, device), json))

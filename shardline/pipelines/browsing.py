@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from shardline.codecs.extensions import codec_for
 from shardline.errors import UsageError
 from shardline.pipelines.dataset import Dataset
+from shardline.pipelines.opening import settled
 from shardline.pipelines.plans.epoch import Block
 from shardline.pipelines.plans.order import Window
 from shardline.pipelines.plans.selection import Selection
@@ -36,12 +37,15 @@ def only_shards(selection: Selection, numbers: Sequence[int]) -> Selection:
     return Selection(Catalog([selection.catalog.shards[number] for number in numbers]), masks)
 
 
-def spread(selection: Selection, most: int) -> Selection:
-    """Keep at most `most` shards, evenly spaced among those that hold samples."""
-    numbers = np.flatnonzero(selection.counts).tolist()
-    if len(numbers) <= most:
-        return selection
-    return only_shards(selection, [numbers[at * len(numbers) // most] for at in range(most)])
+def spread(dataset: Dataset, most: int, most_scanned: int) -> Dataset:
+    """Keep at most `most` shards, evenly spaced among those that hold samples, or `most_scanned` if they must be read
+    whole to be indexed. That is done now."""
+    selection = selection_of(dataset)
+    indexed = all(shard.entry.index for shard in selection.catalog.shards)
+    numbers, most = np.flatnonzero(selection.counts).tolist(), most if indexed else most_scanned
+    if len(numbers) > most:
+        selection = only_shards(selection, [numbers[at * len(numbers) // most] for at in range(most)])
+    return dataset._with(selection=selection if selection.catalog.counted else settled(selection))
 
 
 def tables(selection: Selection, pick: Callable[[list[str]], list[str]]) -> Iterator[tuple[int, pa.Table]]:

@@ -27,7 +27,7 @@ from shardline.storage.cores import usable_cores
 from shardline.storage.files import byte_count
 
 _LOG = logging.getLogger("shardline")
-_MOST_WORKERS = 32
+MOST_WORKERS = 32
 _SKIPS_BEFORE_JUDGING = 100
 _CUT_SHORT = (
     "The trainer ended epoch %d after %d of its %d steps, going by an older len(loader). Have it ask again for each "
@@ -60,7 +60,7 @@ class Loader:
     ) -> None:
         one_of("on_error", on_error, ("raise", "skip"))
         depth = None if depth is None else whole_number("depth", depth)
-        workers = min(usable_cores(), _MOST_WORKERS) if workers is None else whole_number("workers", workers, 0)
+        workers = min(usable_cores(), MOST_WORKERS) if workers is None else whole_number("workers", workers, 0)
         self._options = Options(depth, workers, device, to, on_error == "skip", byte_count("memory", memory))
         self._population, self._batching, self._recipe, self._given = population, batching, recipe, (rank, world_size)
         self._place = Place(0, (), population.default_window())
