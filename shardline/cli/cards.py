@@ -18,6 +18,7 @@ from shardline.codecs.extensions import codec_for
 from shardline.collators.detection import BITS, BOXES, FLAGS, LABELS
 from shardline.errors import explain
 from shardline.optional import extra
+from shardline.pipelines.browsing import decoded
 from shardline.shards.native import Array
 
 LONGEST_TEXT = 1000
@@ -41,12 +42,7 @@ class Cards:
     vocabulary: list[str]
 
     def __call__(self, key: str, members: Mapping[str, bytes], columns: Mapping[str, Any]) -> Element:
-        values: dict[str, Any] = {}
-        for name, data in members.items():
-            try:
-                values[name] = codec_for(name).decode(data)
-            except Exception as cause:  # Finding broken samples is one reason to look.
-                values[name] = cause
+        values = {name: decoded(name, data) for name, data in members.items()}
         images = [name for name, value in values.items() if _is_image(name, value)]
         boxes = self._boxes(values, values[images[0]].shape) if images else None
         for name in (BOXES, LABELS, FLAGS) if boxes is not None else ():

@@ -10,8 +10,9 @@ from rich.cells import cell_len, set_cell_size
 from rich.filesize import decimal
 
 import shardline as sl
+from shardline.cli.calls import Call, Code, call
 from shardline.cli.display import as_json, counted, printable, summary
-from shardline.cli.suggestion import Call, Code, call, suggest
+from shardline.cli.suggestion import suggest
 from shardline.cli.survey import MEASURES, Plot, Survey, Tally
 from shardline.pipelines import browsing
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from shardline.cli.display import as_json, counted, examples, printable
-from shardline.cli.options import Index, Sources, StorageOption, Where, opened, storage_options
+from shardline.cli.options import Index, Json, Sources, StorageOption, Where, opened, storage_options
 from shardline.errors import UsageError
 
 app = typer.Typer()

@@ -10,7 +10,7 @@ from shardline.cli.display import printable
 Child: TypeAlias = Element | str | Iterable[Element]
 
 
-def tag(name: str, *children: Child, **attributes: object) -> Element:
+def tag(name: str, /, *children: Child, **attributes: object) -> Element:
     """Make an element. A name such as `p.note` gives it a class, and `_` in an attribute's name stands for `-`."""
     name, *classes = name.split(".")
     attributes = {"class": " ".join(classes), **attributes} if classes else attributes

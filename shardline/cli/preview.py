@@ -45,6 +45,7 @@ def page(dataset: sl.Dataset, count: int, seed: int | None, where: str | None) -
     size = sum(shard.entry.bytes for shard in shards)
     totals = summary(len(whole), len(shards), size) if whole.catalog.counted else counted(len(shards), "shard")
     partial = f"From {survey.shards:,} of the shards, with {counted(survey.samples, 'sample')}."
+    how = ", from the start" if seed is None else ", chosen at random"
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -55,19 +56,17 @@ def page(dataset: sl.Dataset, count: int, seed: int | None, where: str | None) -
     )
     body = tag(
         "body",
-        tag("header", tag("h1", title), tag("p", totals, *([" where ", tag("code", where)] if where else []))),
+        tag(
+            "header", tag("h1", title), tag("p", totals, [tag("span", " where ", tag("code", where))] if where else [])
+        ),
         [tag("p.note", partial)] * (survey.shards < len(shards)),
         tag("section.plots", map(_plot, survey.plots())),
         tag("details", tag("summary", "Members, columns and metadata"), tag("div.tables", _tables(survey))),
-        tag("h2", f"{'The first ' * (seed is None)}{counted(len(positions), 'sample')}", _how(seed, positions, among)),
+        tag("h2", counted(len(positions), "sample"), how * (len(positions) < len(among))),
         tag("main", _cards(among, positions, survey)),
     )
     html = ElementTree.tostring(tag("html", head, body, lang="en"), "unicode", method="html")
     return f"<!doctype html>\n{html}\n", len(positions)
-
-
-def _how(seed: int | None, positions: Ints, among: Selection) -> str:
-    return ", chosen at random" * (seed is not None and len(positions) < len(among))
 
 
 def _cards(selection: Selection, positions: Ints, survey: Survey) -> Iterator[Element]:

@@ -1,8 +1,6 @@
 """A loader that suits a dataset. `info` prints its code, and `bench` runs the same steps."""
 
 import collections
-import functools
-import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,68 +8,18 @@ from typing import Any
 import numpy as np
 
 import shardline as sl
+from shardline.cli.calls import Call, Code, after, as_code, call
 from shardline.cli.display import printable
 from shardline.cli.survey import Survey, Tally
 from shardline.codecs import audio, octrees, pictures
-from shardline.codecs.extensions import INTEGER, NPY, codec_for
+from shardline.codecs.extensions import BYTES, INTEGER, NPY, codec_for
 from shardline.collators import detection, reid, segmentation
 from shardline.collators.classification import ANY_IMAGE
+from shardline.pipelines import browsing
+from shardline.shards.catalog import Wanted
 
-_LINE = 100
+_TRIED, _TRIED_BYTES = 256, 4 << 20
 _BATCH_BYTES = 64 << 20
-
-
-@dataclass(frozen=True, slots=True)
-class Code:
-    """A value, and the Python that gives it."""
-
-    text: str
-    value: Any = None
-
-
-@dataclass(frozen=True, slots=True)
-class Call:
-    """A call of something in `shardline`, or as a step of a suggestion, of a verb."""
-
-    name: str
-    arguments: tuple[Any, ...]
-    options: dict[str, Any]
-
-    def on(self, owner: Any) -> Any:
-        return operator.attrgetter(self.name)(owner)(*map(_value, self.arguments), **_value(self.options))
-
-    def __str__(self) -> str:
-        given = [*map(_text, self.arguments), *(f"{name}={_text(value)}" for name, value in self.options.items())]
-        return f"{self.name}({', '.join(given)})"
-
-
-def call(name: str, /, *arguments: Any, **options: Any) -> Call:
-    return Call(name, arguments, options)
-
-
-def _after(dataset: sl.Dataset, steps: list[Call]) -> Any:
-    return functools.reduce(lambda made, step: step.on(made), steps, dataset)
-
-
-def _value(given: Any) -> Any:
-    if isinstance(given, dict):
-        return {name: _value(value) for name, value in given.items()}
-    return given.on(sl) if isinstance(given, Call) else given.value if isinstance(given, Code) else given
-
-
-def _text(given: Any) -> str:
-    if isinstance(given, dict):
-        pairs = [f"{_text(name)}: {_text(value)}" for name, value in given.items()]
-        if len(line := ", ".join(pairs)) > _LINE:
-            line = "".join(f"\n        {pair}," for pair in pairs) + "\n    "
-        return f"{{{line}}}"
-    if isinstance(given, list):
-        return f"[{', '.join(map(_text, given))}]"
-    if isinstance(given, str) and not {"'", '"'}.intersection(given):
-        return f'"{repr(given)[1:-1]}"'
-    if isinstance(given, Call | Code):
-        return f"sl.{given}" if isinstance(given, Call) else given.text
-    return given.__name__ if isinstance(given, type) else repr(given)
 
 
 @dataclass(slots=True)
@@ -86,7 +34,7 @@ class Suggestion:
     notes: list[str] = field(default_factory=list)
 
     def endless_batches(self, dataset: sl.Dataset) -> sl.Batches:
-        return _after(dataset, [*self.filters, call("shuffle", seed=0), call("repeat"), *self.steps])
+        return after(dataset, [*self.filters, call("shuffle", seed=0), call("repeat"), *self.steps])
 
     def code(self, opening: Call) -> str:
         steps = [*self.filters, call("shuffle", seed=0), *self.steps, call("prefetch", **self.options)]
@@ -144,7 +92,7 @@ def _has_markers(metadata: Mapping[str, Any]) -> bool:
 
 
 def _where_equal(column: str, value: Any) -> Call:
-    return call("where", Code(f"lambda c: c[{_text(column)}] == {_text(value)}", lambda c: c[column] == value))
+    return call("where", Code(f"lambda c: c[{as_code(column)}] == {as_code(value)}", lambda c: c[column] == value))
 
 
 def _volumes(survey: Survey) -> list[str]:
@@ -165,7 +113,7 @@ def _by_member(dataset: sl.Dataset, survey: Survey, made: Suggestion, images: li
     if not names and not images:
         names = [max(survey.members, key=lambda name: survey.members[name].present)]
         sizes = f"{names[0]}.bytes"
-        made.filters.append(call("where", Code(f"lambda c: c[{_text(sizes)}] >= 0", lambda c: c[sizes] >= 0)))
+        made.filters.append(call("where", Code(f"lambda c: c[{as_code(sizes)}] >= 0", lambda c: c[sizes] >= 0)))
     made.members = images + names
     if rare := [name for name in survey.members if name not in made.members]:
         made.notes.append(f"Left out, since not every sample has them: {', '.join(rare[:10])}.")
@@ -183,7 +131,7 @@ def _by_member(dataset: sl.Dataset, survey: Survey, made: Suggestion, images: li
         elif codec is audio.CODEC and _all_known(survey, name, ".channels") and not lengths:
             for column in (f"{name}.sample_rate", f"{name}.channels"):
                 if len(survey.columns[column].exact) > 1:
-                    values = _after(dataset, made.filters).columns[column]
+                    values = after(dataset, made.filters).columns[column]
                     usual = collections.Counter(values.tolist()).most_common(1)[0][0]
                     made.filters.append(_where_equal(column, usual))
                     made.notes.append(f"A batch cannot mix values of {column}, so only the commonest is kept.")
@@ -195,8 +143,13 @@ def _by_member(dataset: sl.Dataset, survey: Survey, made: Suggestion, images: li
                 lengths = lengths or ends.get(axis)
         elif inner in (NPY, audio.CODEC, octrees.CODEC):
             fields[name] = bytes
+        elif inner is not BYTES and (failures := _failures(dataset, survey, name)):
+            if failures < 1:
+                _skip(made, name)
+            else:
+                fields[name] = bytes
         if fields[name] is bytes:
-            made.notes.append(f"{name} stays bytes, as its values may not fit in one tensor. Decode it in map().")
+            made.notes.append(f"{name} stays bytes, as it cannot be batched by its extension. Decode it in map().")
     made.fields = [*fields, *(f"{name}_lengths" for name in pads)]
     made.steps = [call("decode", fields if any(fields.values()) else list(fields)), *[call("pad", pads)] * bool(pads)]
     return lengths
@@ -204,11 +157,23 @@ def _by_member(dataset: sl.Dataset, survey: Survey, made: Suggestion, images: li
 
 def _image(survey: Survey, made: Suggestion, names: list[str], **options: Any) -> Call:
     if not all(name.endswith(".gz") or _all_known(survey, name, ".width") for name in names):
-        made.options["on_error"] = "skip"
-        made.notes.append(f"Some samples' {' or '.join(names)} is no readable image, so those are skipped.")
+        _skip(made, " or ".join(names))
     sides = [survey.columns.get(name + side) for name in names for side in pictures.COLUMNS]
     largest = max((side.high for side in sides if side), default=224)
     return call("Image", min(largest, 224), crop="random", **options)
+
+
+def _skip(made: Suggestion, member: str) -> None:
+    made.options["on_error"] = "skip"
+    made.notes.append(f"Some samples' {member} cannot be decoded, so those are skipped.")
+
+
+def _failures(dataset: sl.Dataset, survey: Survey, member: str) -> float:
+    """Try a member of which the index tells nothing on the first samples, and return the share that fail."""
+    count = min(max(_TRIED_BYTES // max(survey.members[member].high, 1), 1), _TRIED, survey.samples)
+    read = browsing.read(browsing.selection_of(dataset), np.arange(count), Wanted(members=frozenset([member])))
+    contents = [sample[member] for _, samples in read for sample in samples if sample]
+    return sum(isinstance(browsing.decoded(member, data), Exception) for data in contents) / max(len(contents), 1)
 
 
 def _all_known(survey: Survey, member: str, suffix: str) -> bool:

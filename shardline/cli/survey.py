@@ -157,6 +157,8 @@ class Survey:
 
     def _balance(self, name: str, counts: collections.Counter[Any]) -> Plot:
         ranked, title = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0])), name
+        if len(ranked) > _BARS and ranked[0][1] == ranked[-1][1]:
+            return Plot(title, [(f"each of {counted(len(ranked), 'value')}", ranked[0][1])], False)
         if len(ranked) > _BARS:
             title += f": the commonest and the rarest of {counted(len(ranked), 'value')}"
             ranked[_BARS // 2 : -_BARS // 2] = []

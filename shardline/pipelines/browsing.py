@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -86,6 +87,14 @@ def read(selection: Selection, positions: Ints, wanted: Wanted) -> Iterator[tupl
             contents = {name: rows.contents(rows.sheet.member(name)) for name in rows.sheet.members}
             each = (((name, found[at]) for name, found in contents.items()) for at in range(len(rows)))
             yield rows, [{name: bytes(data) for name, data in pairs if data is not None} for pairs in each]
+
+
+def decoded(member: str, data: bytes) -> Any:
+    """Return a member's value by its extension, or the exception that decoding it raised."""
+    try:
+        return codec_for(member).decode(data)
+    except Exception as cause:  # Decoders raise many kinds, and finding broken samples is one reason to look.
+        return cause
 
 
 def _block(selection: Selection, positions: Ints, wanted: Wanted) -> Block:
