@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from time import perf_counter, sleep
@@ -40,8 +40,10 @@ def _family(pid: int) -> Iterator[int]:
             yield from _family(int(child))
 
 
-def run(kind: str, source: Path, out: Path, count: int) -> Run:
-    """Pack into `out`, check that it holds `count` samples, and remove it."""
+def run(
+    kind: str, source: Path, out: Path, count: int, agrees: Callable[[sl.Dataset, Path], bool] | None = None
+) -> Run:
+    """Pack into `out`, check that it holds `count` samples and `agrees` with the source, and remove it."""
     os.sync()
     command, peak, began = [sys.executable, "-m", "shardline", "pack", kind, source, out], 0, perf_counter()
     with subprocess.Popen(command, env=os.environ | _OFFLINE, stdout=subprocess.DEVNULL) as child:
@@ -52,6 +54,8 @@ def run(kind: str, source: Path, out: Path, count: int) -> Run:
     seconds = perf_counter() - began
     if child.returncode or len(sl.open(out)) != count:
         raise SystemExit(f"FAILED pack {kind}: it should have written {count:,} samples")
+    if agrees and not agrees(sl.open(out), source):
+        raise SystemExit(f"FAILED pack {kind}: the samples differ from the source files")
     written = sum(path.stat().st_size for path in out.glob("*.tar"))
     shutil.rmtree(out)
     return Run(count, seconds, written, peak)
