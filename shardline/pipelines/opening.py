@@ -33,8 +33,10 @@ def find_shards(
     found, metadata = listed_shards(source, cache, index, options, throw)
     unindexed = _unindexed(list(dict.fromkeys(place for place in found if isinstance(place, Address))), cache)
     shards = [unindexed[shard] if isinstance(shard, Address) else shard for shard in found]
+    # Each shard is checked when it is first read, so only few are worth asking for ahead of that.
+    few = len(shards) <= _MOST_LISTED
     for shard in shards:
-        if shard.address.store.local or (shard.address.listed and shard.address.listed.version):
+        if (few and shard.address.store.local) or (shard.address.listed and shard.address.listed.version):
             shard.stat()
     return shards, metadata
 
@@ -146,7 +148,7 @@ def _members(
     Unless `strict`, the manifest lies elsewhere, and may list other folders' shards as well.
     """
     files = _listing(folder) if folder.store.local or len(entries) <= _MOST_LISTED or not strict else None
-    tars = sources.tars_among(files or {})
+    tars = sources.tars_among({name: at for name, at in (files or {}).items() if not strict or name not in entries})
     if not strict and tars:
         inner = (f"{'/'.join(folder.parts[first:])}/".lstrip("/") for first in range(len(folder.parts) + 1))
         prefix = next((prefix for prefix in inner if prefix + tars[0].name in entries), "")
