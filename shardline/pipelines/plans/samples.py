@@ -12,10 +12,11 @@ from shardline.pipelines.plans.population import Pieces
 from shardline.pipelines.plans.rule import Rule
 from shardline.pipelines.plans.units import Setting, Spans
 from shardline.shards.catalog import groups
-from shardline.shards.native import Array, Ints
+from shardline.shards.native import Array, Ints, kernel
 
 # Under a budget, a batch spans lengths about this far apart at most, which keeps padding under 5%.
 _REACH = 1.065
+_STRIDE = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,25 +79,42 @@ class BucketedSamples:
             classes = np.searchsorted(rule.lengths, pieces.lengths(piece, by))
             self._cells[piece] = np.bincount(classes, minlength=len(rule.lengths))
         self.rule, self.counts = rule, self._cells.sum(axis=0, dtype=np.int64)
-        self._class_starts = np.concatenate([[0], np.cumsum(self.counts)])
+        self._class_starts, self._marks = np.concatenate([[0], np.cumsum(self.counts)]), _mark(self._cells)
         # A closure over self would keep a spent plan's tables alive until the next garbage collection.
         self._by_class = functools.lru_cache(pieces.cache_slots())(functools.partial(_by_class, pieces, by, rule))
 
     def spans(self, positions: Ints) -> Spans:
-        positions, cell_starts = self._setting.shuffle(positions, self._class_starts), self._cell_starts
-        cells = np.searchsorted(cell_starts, positions.astype(cell_starts.dtype), "right") - 1
-        within = positions - cell_starts[cells]
-        classes, pieces = np.divmod(cells, len(self._pieces))
+        classes, pieces, within = _find(self._cells, self._marks, self._setting.shuffle(positions, self._class_starts))
         for piece, at in groups(pieces):
             order, starts = self._by_class(piece)
             within[at] = order[starts[classes[at]] + within[at]]
         return Spans(self._pieces.positions(pieces, within))
 
-    @functools.cached_property
-    def _cell_starts(self) -> Array:
-        starts = np.zeros(self._cells.size + 1, np.int32 if self._class_starts[-1] < 1 << 31 else np.int64)
-        starts[1:].reshape(self._cells.T.shape)[:] = self._cells.T
-        return np.cumsum(starts, dtype=starts.dtype, out=starts)
+
+@kernel
+def _mark(cells: Array) -> Ints:
+    """Return where every `_STRIDE`th cell of each class starts. All cells' starts would take too much memory."""
+    marks = np.zeros((cells.shape[1], -(-len(cells) // _STRIDE)), np.int64)
+    for piece in range(len(cells)):
+        for group in range(cells.shape[1]):
+            marks[group, piece // _STRIDE] += np.int64(cells[piece, group])
+    flat, total = marks.reshape(-1), 0
+    for at in range(len(flat)):
+        flat[at], total = total, total + flat[at]
+    return flat
+
+
+@kernel
+def _find(cells: Array, marks: Ints, positions: Ints) -> Ints:
+    """Return the class and the piece of each position, and its place in that cell."""
+    found, marks_of_class = np.empty((3, len(positions)), np.int64), len(marks) // cells.shape[1]
+    for i, position in enumerate(positions):
+        mark = np.searchsorted(marks, position, "right") - 1
+        group, piece, within = mark // marks_of_class, mark % marks_of_class * _STRIDE, position - marks[mark]
+        while within >= cells[piece, group]:
+            within, piece = within - np.int64(cells[piece, group]), piece + 1
+        found[0, i], found[1, i], found[2, i] = group, piece, within
+    return found
 
 
 def _by_class(pieces: Pieces, by: str, rule: Rule, piece: int) -> tuple[Ints, Ints]:
