@@ -9,7 +9,7 @@ import numpy as np
 
 from shardline.codecs import pictures
 from shardline.codecs.image import Image
-from shardline.collators.layout import Assembly, Column, Draft, Field
+from shardline.collators.layout import Assembly, Column, Draft, Field, label_field
 from shardline.collators.padding import Misfit
 from shardline.errors import UsageError, one_of, whole_number
 from shardline.shards.native import Array
@@ -46,11 +46,10 @@ class Classification:
         one_of("one_hot", self.one_hot, (True, False))
         if self.num_classes is not None:
             whole_number("num_classes", self.num_classes)
-        if not (self.label if isinstance(self.label, str) else isinstance(self.label, Field | Column)):
-            raise UsageError(f"label is {self.label!r:.60}", "Give a member's name, sl.Field(...) or sl.Column(...).")
+        label_field(self.label, int)
 
     def assembly(self, metadata: Mapping[str, Any], columns: Mapping[str, Array]) -> Assembly:
-        label = Field(int, self.label) if isinstance(self.label, str) else self.label
+        label = label_field(self.label, int)
         count = self.num_classes
         if self.one_hot and not count:
             count = len(metadata.get("classes", ())) or _inferred_count(label, columns)

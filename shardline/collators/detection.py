@@ -62,7 +62,8 @@ class Detection:
             whole_number("max_boxes", self.max_boxes)
         if not (isinstance(self.min_visible, int | float) and 0 <= self.min_visible <= 1):
             raise UsageError(f"min_visible is {self.min_visible!r}", "Give a share from 0 to 1.")
-        object.__setattr__(self, "drop", (self.drop,) if isinstance(self.drop, str) else tuple(self.drop))
+        several = isinstance(self.drop, Collection) and not isinstance(self.drop, str)
+        object.__setattr__(self, "drop", tuple(self.drop) if several else (self.drop,))
         for name in self.drop:
             one_of("drop", name, tuple(BITS))
 

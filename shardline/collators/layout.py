@@ -6,6 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from shardline.collators.buffers import Allocate
 from shardline.collators.padding import Misfit, Pad
+from shardline.errors import UsageError
 from shardline.shards.native import Array, Ints
 from shardline.shards.rows import Rows
 
@@ -27,6 +28,18 @@ class Column:
     """A field that comes from the index's column `name` (by default the field's own name), and reads no member."""
 
     name: str | None = None
+
+
+def check_member(member: Any) -> None:
+    if not isinstance(member, str) or not member:
+        raise UsageError(f"member is {member!r:.60}", "Give a member's name, or alternatives as in 'jpg;png'.")
+
+
+def label_field(label: Any, decoder: Any) -> Field | Column:
+    """Return the field for a layout's `label`: a member that `decoder` reads, or any `Field` or `Column`."""
+    if not (label if isinstance(label, str) else isinstance(label, Field | Column)):
+        raise UsageError(f"label is {label!r:.60}", "Give a member's name, sl.Field(...) or sl.Column(...).")
+    return Field(decoder, label) if isinstance(label, str) else label
 
 
 class Undecodable(Misfit):

@@ -25,7 +25,7 @@ class Octrees:
     """
 
     member: str = "oc;npy"
-    label: str | None = None
+    label: volumes.Label = None
     rule: str = "occupancy"
 
     def __post_init__(self) -> None:

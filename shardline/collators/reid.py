@@ -10,7 +10,7 @@ import numpy as np
 from shardline.codecs import pictures
 from shardline.codecs.image import Image
 from shardline.collators.classification import ANY_IMAGE
-from shardline.collators.layout import Assembly, Draft, Field
+from shardline.collators.layout import Assembly, Draft, Field, check_member
 from shardline.collators.reid_pixels import render
 from shardline.errors import UsageError, one_of, whole_number
 from shardline.shards import chance
@@ -47,6 +47,7 @@ class ReId:
     member: str = ANY_IMAGE
 
     def __post_init__(self) -> None:
+        check_member(self.member)
         one_of("train", self.train, (True, False))
         if whole_number("padding", self.padding, 0) >= min(self._image.sides):
             raise UsageError(f"padding={self.padding} does not fit size={self.size}", "Give less than either side.")

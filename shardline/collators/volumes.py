@@ -9,7 +9,7 @@ import numpy as np
 from shardline.codecs import octree_blocks, octrees
 from shardline.codecs.extensions import codec_for
 from shardline.codecs.octrees import Octree
-from shardline.collators.layout import Assembly, Draft, Field, Undecodable
+from shardline.collators.layout import Assembly, Column, Draft, Field, Undecodable, check_member, label_field
 from shardline.collators.padding import Misfit
 from shardline.errors import explain
 from shardline.shards.gather import RUN, SKIP
@@ -18,21 +18,24 @@ from shardline.shards.sheet import Member
 
 LABELS = ("cls", "label.npy")
 
+Label = str | Field | Column | None
+
 _HEADER = octrees.HEADER.size
 _SKIPPING = "Repack the sample, or pass on_error='skip' to prefetch() to leave such samples out."
 
 
 def assembly(
-    member: str, label: str | None, columns: Mapping[str, Array], read: Callable[[Draft, Member], Mapping[str, Any]]
+    member: str, label: Label, columns: Mapping[str, Array], read: Callable[[Draft, Member], Mapping[str, Any]]
 ) -> Assembly:
-    """Give what `read` makes of `member`, and `labels` from the member `label`, or else from a usual one."""
+    """Give what `read` makes of `member`, and `labels` from `label`, or else from a usual member."""
+    check_member(member)
     label = label or next((name for name in LABELS if f"{name}.bytes" in set(columns)), None)
 
     def finish(draft: Draft) -> dict[str, Any]:
         made = read(draft, draft.rows.sheet.member(member.lower()))
         return {**made, "labels": draft.batch["labels"]} if label else dict(made)
 
-    return Assembly({"labels": Field(None, label)} if label else {}, finish, members=(member.lower(),))
+    return Assembly({"labels": label_field(label, None)} if label else {}, finish, members=(member.lower(),))
 
 
 def one_by_one(draft: Draft, member: Member, convert: Callable[[Any], Any], shape: Callable[[Any], Any]) -> list[Any]:

@@ -19,12 +19,12 @@ from shardline.shards.sheet import Member
 class Voxels:
     """Give `voxels` (B, channels, depth, height, width) as float32, from dense arrays or from octrees.
 
-    `dtype` may be another float, or None for the stored one. `labels` come from the member `label`, by default `cls`
-    (B,) or else `label.npy` (B, values). A dataset with neither gives none.
+    `dtype` may be another float, or None for the stored one. `labels` come from `label`, a member or a `Column`:
+    by default `cls` (B,) or else `label.npy` (B, values). A dataset with neither gives none.
     """
 
     member: str = "npy;oc"
-    label: str | None = None
+    label: volumes.Label = None
     dtype: str | None = "float32"
 
     def __post_init__(self) -> None:

@@ -18,7 +18,7 @@ from shardline.writers import protos
 from shardline.writers.labelled import FRAMES, MEND, Boxes, Record, blaming, raw_pixels
 from shardline.writers.lmdb_file import Database
 from shardline.writers.packing import MANY_SAMPLES, Options, Packed, pack
-from shardline.writers.parts import File
+from shardline.writers.parts import File, source_path
 
 _Read = tuple[Any, dict[str, Any], Boxes | None]
 """The image, the other members and the boxes."""
@@ -65,10 +65,10 @@ def _pack(
     options: Options,
 ) -> Packed:
     one_of("frame", frame, FRAMES)
-    path = os.path.abspath(sources.local_path(source))
+    path = source_path(source)
     if os.path.exists(os.path.join(path, "CURRENT")):
         raise SourceError(f"{path!r} is a LevelDB database", "Convert it to LMDB.")
-    file = File.at(os.path.join(path, "data.mdb") if os.path.isdir(path) else path)
+    file = File.at(source_path(os.path.join(path, "data.mdb")) if os.path.isdir(path) else path)
     database = Database(file.path)
     if not database.count:
         raise SourceError(f"{file.path!r} holds no records", "Check the path.")

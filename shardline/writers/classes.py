@@ -13,6 +13,7 @@ from shardline.shards.manifest import Manifest
 from shardline.storage import sources, text, urls
 from shardline.writers import protos
 from shardline.writers.labelled import blaming
+from shardline.writers.parts import source_path
 
 Classes = sources.Location | Sequence[str]
 """Names in the order of their labels, a file with one name a line, a label map of Caffe's or TensorFlow's, or the
@@ -40,10 +41,10 @@ def listed(names: Mapping[int, str]) -> dict[str, list[str]]:
 def given(classes: Classes, first: int = 0) -> dict[int, str]:
     """Return names by label. Those of a list count from `first`, or from 0 if it opens with the background."""
     if not isinstance(classes, str | os.PathLike):
-        if not classes or not isinstance(classes, Sequence) or not all(isinstance(name, str) for name in classes):
+        if not isinstance(classes, Sequence) or not classes or not all(isinstance(name, str) for name in classes):
             raise UsageError(f"classes is {classes!r:.60}", "Give a list of names, or a file that has one a line.")
         return dict(enumerate(map(_plain, classes), 0 if _BACKGROUND.fullmatch(classes[0]) else first))
-    path = sources.local_path(classes)
+    path = source_path(classes)
     if os.path.isdir(path):
         manifest = Manifest.find(urls.locate(path))
         if not manifest or not manifest.metadata.get("classes"):

@@ -18,7 +18,7 @@ from shardline.storage import files, sources, text
 from shardline.writers import classes as naming
 from shardline.writers.labelled import FRAMES, MEND, Boxes, Labelled, blaming, file_below
 from shardline.writers.packing import MANY_SAMPLES, Options, Packed, pack
-from shardline.writers.parts import key_for
+from shardline.writers.parts import key_for, source_path
 
 _IMAGES = "Check the file's name, and name the folder of the images with images= (--images)."
 
@@ -66,7 +66,7 @@ def pack_coco(
     pixels as "stored".
     """
     one_of("frame", frame, FRAMES)
-    path = _annotations(os.path.abspath(sources.local_path(source)))
+    path = _annotations(source_path(source))
     parts, metadata = _parts(path, _load(path), images, keep_ids, frame)
     packed = pack(parts, out, metadata=metadata, processes=len(parts) >= MANY_SAMPLES, **options)
     if any(part.boxes and len(part.boxes.labels) for part in parts):
@@ -79,7 +79,7 @@ def _parts(
 ) -> tuple[list[Labelled], dict[str, Any]]:
     if not instances.images:
         raise SourceError(f"{path}: it lists no images", "Check the path.")
-    root = os.path.abspath(sources.local_path(images)) if images else _find_root(path, instances.images[0].file_name)
+    root = source_path(images, "folder") if images else _find_root(path, instances.images[0].file_name)
     _positions(path, "categories", (category.id for category in instances.categories))
     categories = sorted(instances.categories, key=lambda category: category.id)
     labels = {category.id: category.id if keep_ids else label for label, category in enumerate(categories, 1)}

@@ -4,13 +4,13 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import xxhash
 
-from shardline.errors import ShardlineError, WriteError, whole_number
+from shardline.errors import ShardlineError, SourceError, WriteError, whole_number
 from shardline.shards.tar_write import stored_size
-from shardline.storage import files
+from shardline.storage import files, sources
 
 
 class Sample(NamedTuple):
@@ -69,6 +69,16 @@ class Item:
         except ShardlineError as error:
             cause = f"the file {value.path!r} {error.cause}"
             raise WriteError(cause, error.remedy, key=self.key, member=member) from error
+
+
+def source_path(location: sources.Location, kind: Literal["file", "folder"] | None = None) -> str:
+    """Return the absolute path of something that the user named, which must exist and be of this `kind`."""
+    path = os.path.abspath(sources.local_path(location))
+    if not os.path.exists(path):
+        raise SourceError(f"{path!r} does not exist", "Check the path.")
+    if kind and os.path.isdir(path) != (kind == "folder"):
+        raise SourceError(f"{path!r} is not a {kind}", f"Name a {kind}.")
+    return path
 
 
 def key_for(name: str) -> str:

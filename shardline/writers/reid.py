@@ -16,7 +16,7 @@ from shardline.storage import files, sources
 from shardline.writers import listings
 from shardline.writers.labelled import Labelled
 from shardline.writers.packing import MANY_SAMPLES, Options, Packed, pack
-from shardline.writers.parts import File, as_text, key_for
+from shardline.writers.parts import File, as_text, key_for, source_path
 
 SPLITS = ("train", "val", "query", "gallery")
 
@@ -128,7 +128,7 @@ def pack_reid(
     datasets: dict[str, _Dataset] = {}
     notes = []
     for name, folder in several.items() if isinstance(several, Mapping) else (("", folder) for folder in several):
-        if not (roots := list(_roots(os.path.abspath(sources.local_path(folder))))):
+        if not (roots := list(_roots(source_path(folder, "folder")))):
             remedy = "Name a folder with bounding_box_train, image_train, list_train.txt or images_labeled in it."
             raise SourceError(f"{os.fspath(folder)!r} holds no re-identification dataset", remedy)
         for dataset in map(_Dataset, roots):
@@ -202,7 +202,7 @@ def _read_cuhk03(dataset: _Dataset, boxes: str, table: sources.Location | None) 
     if not (table := table or next((os.path.join(dataset.root, name) for name in usual if dataset.has(name)), None)):
         cause = f"{dataset.root!r} has no table that divides {folder} into train, query and gallery"
         raise SourceError(cause, f"Add {' or '.join(usual)}, or name one with --table.")
-    for entry in _division(sources.local_path(table)):
+    for entry in _division(source_path(table, "file")):
         named = [value.lower() for value in entry.values if value.lower() in SPLITS]
         if len(named) != 1:
             raise entry.error(f"{entry.path!r} needs one split", "Write train, query or gallery beside it.")

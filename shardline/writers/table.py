@@ -16,7 +16,7 @@ from shardline.writers import classes as naming
 from shardline.writers import table_file
 from shardline.writers.labelled import FRAMES, Boxes, Labelled, blaming, file_below
 from shardline.writers.packing import MANY_SAMPLES, Options, Packed, pack
-from shardline.writers.parts import File, as_text, key_for, shuffle_by_key
+from shardline.writers.parts import File, as_text, key_for, shuffle_by_key, source_path
 from shardline.writers.table_file import Table, plain
 
 PATHS = ("path", "file_path", "filepath", "image_path", "file_name", "filename", "file", "image", "image_name", "img")
@@ -52,8 +52,8 @@ def pack_table(
     boxes were drawn on the "upright" image or on the pixels as "stored".
     """
     one_of("frame", frame, FRAMES)
-    source = os.path.abspath(sources.local_path(source))
-    folder = os.path.dirname(source) if root is None else os.path.abspath(sources.local_path(root))
+    source = source_path(source, "file")
+    folder = os.path.dirname(source) if root is None else source_path(root, "folder")
     table = table_file.read(source, [plain(path)] if path else PATHS)
     if not table.numbers:
         raise SourceError(f"{source!r} has no rows", "Check the path.")

@@ -61,10 +61,12 @@ def pack_tfrecord(
     boxes were drawn on the "upright" image or on the pixels as "stored".
     """
     one_of("frame", frame, FRAMES)
+    if not isinstance(features, Mapping | None):
+        raise UsageError(f"features is {features!r:.60}", "Give a dict, such as {'image': 'pixels'}.")
     for role, name in (features or {}).items():
         one_of("a role in features", role, tuple(FEATURES))
         if not isinstance(name, str) or not name:
-            raise UsageError(f"the feature for {role!r} is {name!r:.60}", "Give its name.")
+            raise UsageError(f"the feature for {role!r} is {name!r:.60}", _NAME_IT)
     found, left_out = _files(source)
     reader = _Reader(dict(features or {}), bool(boxes), frame)
     first = next(_records(found, reader), None)

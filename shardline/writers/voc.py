@@ -17,7 +17,7 @@ from shardline.storage import files, sources, text
 from shardline.writers import classes as naming
 from shardline.writers.labelled import FRAMES, Boxes, Labelled, blaming
 from shardline.writers.packing import MANY_SAMPLES, Options, Packed, pack
-from shardline.writers.parts import File, as_text, key_for
+from shardline.writers.parts import File, as_text, key_for, source_path
 
 LARGEST_XML = 16 << 20
 
@@ -51,7 +51,7 @@ def pack_voc(
     """
     one_of("frame", frame, FRAMES)
     one_of("origin", origin, (0, 1))
-    root = os.path.abspath(sources.local_path(source))
+    root = source_path(source, "folder")
     xml_folder, image_folder = _inside(root, "annotations"), _inside(root, "jpegimages", "images")
     xmls, images = _by_stem(xml_folder, ("xml",)), _by_stem(image_folder, pictures.FORMATS)
     if not xmls and split is None:

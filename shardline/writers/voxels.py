@@ -23,7 +23,7 @@ from shardline.writers import grids, listings, meshes
 from shardline.writers.folder import files_below
 from shardline.writers.labelled import blaming
 from shardline.writers.packing import MANY_SAMPLES, Options, Packed, pack
-from shardline.writers.parts import File, Sample, as_text, key_for, shuffle_by_key
+from shardline.writers.parts import File, Sample, as_text, key_for, shuffle_by_key, source_path
 from shardline.writers.table_file import number_of
 
 MOST_RESOLUTION = 1024
@@ -123,7 +123,7 @@ def pack_voxels(
         raise UsageError(f"the angles are {angles!r}", "Give a list of degrees, such as [0, 90].")
     convert = _Conversion(store, rule, resolution, pad, tuple(map(float, angles)), channels_last)
 
-    root = os.path.abspath(sources.local_path(source))
+    root = source_path(source)
     vacant: list[str] = []
     everything = dict(files_below(root, out, vacant))
     found = {path: file for path, file in everything.items() if _ending(path) in _ENDINGS}
@@ -132,7 +132,7 @@ def pack_voxels(
     if not chosen:
         cause = f"{root!r} holds no {', '.join(_ENDINGS)} files" + f" of the split {split!r}" * bool(split)
         raise SourceError(cause, "Check the path.")
-    listing = labels and os.path.abspath(sources.local_path(labels))
+    listing = labels and source_path(labels, "file")
     metadata, members, notes = _listed(listing, found, classes) if listing else _classes(places, vacant, classes)
     if unlabelled := next((path for path in chosen if path not in members), None) if members or listing else None:
         cause = f"{listing!r} does not list {unlabelled!r}" if listing else f"{unlabelled!r} is in no class folder"

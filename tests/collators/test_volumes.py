@@ -71,6 +71,16 @@ def test_a_bad_sample_is_named_or_skipped(layout, fault, tmp_path):
     assert batch["labels"].tolist() == [0, 2] and np.array_equal(dense, DENSE[[0, 2]])
 
 
+@pytest.mark.parametrize("layout", [Voxels, Octrees])
+def test_labels_from_a_column_and_bad_settings(layout, tmp_path):
+    with sl.Writer(tmp_path) as out:
+        out.write("a", {"oc": DENSE[0]}, angle=22.5)
+    assert whole(sl.open(tmp_path), layout(label=sl.Column("angle")))["labels"].tolist() == [22.5]
+    for name in ("label", "member"):
+        with pytest.raises(sl.UsageError, match=f"{name} is 3"):
+            whole(sl.open(tmp_path), layout(**{name: 3}))
+
+
 def test_a_corrupt_shard_is_never_skipped(tmp_path):
     dataset = written(tmp_path, [{"oc": DENSE[0]}])
     with open(next(tmp_path.glob("*.tar")), "r+b") as shard:

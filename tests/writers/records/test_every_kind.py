@@ -62,6 +62,20 @@ def test_the_command_writes_what_the_function_does(tmp_path, kind):
     assert any(len(sample.get("boxes.npy", ())) for sample in decoded(tmp_path / "b"))
 
 
+@pytest.mark.parametrize("kind", [*KINDS, "reid", "voxels"])
+def test_a_missing_source_is_named(tmp_path, kind):
+    making.refused(getattr(sl, f"pack_{kind}"), tmp_path / "typo", tmp_path / "out", "typo' does not exist")
+
+
+def test_a_fault_after_whole_shards_leaves_nothing_to_open(tmp_path):
+    (tmp_path / "records").write_bytes(framed(*[EXAMPLE] * 40)[:-1] + b"?")
+    with pytest.raises(sl.SourceError, match="record 40: it fails its checksum"):
+        sl.pack_tfrecord(tmp_path / "records", tmp_path / "out", shard_size="8KB", **FEATURES)
+    for source in (tmp_path / "out", tmp_path / "out/*.tar", tmp_path / "out/**/*.tar"):
+        with pytest.raises(sl.ShardlineError):
+            sl.open(source)
+
+
 def damaged(data, rng):
     data = bytearray(data)
     filled = [at for at, byte in enumerate(data) if byte or any(data[max(at - 3, 0) : at])]
