@@ -6,12 +6,15 @@ from math import ceil
 from pathlib import Path
 
 from litdata import StreamingDataLoader, StreamingDataset
-from litdata.streaming import Cache
+from litdata.streaming import Cache, downloader
 
 from benchmarks.batching import SHARDS, Collate, from_records, raw
 from benchmarks.workload import Batch, Remote, Sample
 
 DISTRIBUTION = "litdata"
+
+# Its fastest downloader has no public setting for an endpoint without TLS.
+downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
 
 
 def write(folder: Path, samples: Iterable[Sample], member: str, count: int) -> None:

@@ -13,7 +13,7 @@ from shardline.pipelines.plans.epoch import Block
 from shardline.pipelines.plans.order import Window
 from shardline.pipelines.plans.selection import Selection
 from shardline.pipelines.plans.window import MOST_FETCHED_ROWS
-from shardline.shards import chance
+from shardline.shards import chance, homes
 from shardline.shards.catalog import Wanted
 from shardline.shards.hauling import GAP, Hauler
 from shardline.shards.native import Ints
@@ -49,8 +49,11 @@ class Tasks:
         whole = whole and self.selection.catalog.in_place
         if whole and self._whole:
             self._whole.open()
+        elif whole:
+            self._whole = self.selection.sheet(np.arange(len(self.selection)), self._wanted, False)
+            self._whole.homes = homes.Homes(homes.MOST_BYTES)
         else:
-            self._whole = self.selection.sheet(np.arange(len(self.selection)), self._wanted, False) if whole else None
+            self._whole = None
 
     def release(self) -> None:
         self._whole = None

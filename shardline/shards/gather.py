@@ -23,27 +23,35 @@ from shardline.shards.native import (
     close_file,
     copy,
     fence,
+    inner,
+    is_set,
     kernel,
+    prefetch,
+    set_flag,
     open_file,
     pread,
     stream_line,
 )
 
 # The columns of `reads`. A read takes `runs` stretches of RUN bytes each, from SKIP bytes into the member.
-FILE, OFFSET, SIZE, CHECKSUM, FLAG, SKIP, RUN = range(7)
+# HOME is 0, or the address of room for a copy of the member and one more byte, which says that the copy is there.
+FILE, OFFSET, SIZE, CHECKSUM, FLAG, SKIP, RUN, HOME = range(8)
 # Two more columns, which `thinned` adds: of every PERIOD bytes of a run, only the first UNIT are kept.
-UNIT, PERIOD = 7, 8
+UNIT, PERIOD = 8, 9
 
 IN_MEMORY = np.empty(0, np.int32)
 """In place of descriptors: each OFFSET is the address of a member that has passed its checksum."""
 
+SMALL = 16 * 1024
+"""Up to this size, the system call costs more than the bytes."""
+
 # Small enough to stay in a core's own cache between the read, the hash and the copy.
 _PIECE = 128 * 1024
-_ALWAYS_CHECKED = 16 * 1024
 _CHECKED_WHEN_READ_WHOLE = 1024 * 1024
 # A batch this large leaves the cache before it is used, so it is better written straight to memory.
 _STREAMED = 4 << 20
 _PATTERN = 4096
+_AHEAD, _LINES_AHEAD = 2, 8
 _NO_FILE = -2
 _OPEN_FLAGS = os.O_RDONLY | os.O_CLOEXEC
 
@@ -65,7 +73,7 @@ def gather(
     The room that a run leaves is filled with repeats of the element `fill`, or with zeros if that is empty. A file
     with a negative descriptor is opened from its row of `paths`. Bit FLAG of `checked` says that a member has passed
     its checksum before. Such a member is not read if nothing of it is wanted, and is checked once more only with
-    `again`, and if it is neither large nor mostly unwanted.
+    `again`, and if it is neither large nor mostly unwanted. Its second reading fills any HOME, which then serves it.
 
     Return the first read that failed (or -1), and whether any bytes went unchecked.
     """
@@ -86,18 +94,27 @@ def gather(
             return i, unchecked
         byte, bit = read[FLAG] >> 3, 1 << (read[FLAG] & 7)
         known = not len(descriptors) or checked[byte] & bit != 0
-        if not len(descriptors):
-            _transfer(_NO_FILE, read, wanted, room[i], False, address_of(scratch), target, streaming)
+        home = read[HOME] if len(descriptors) else read[OFFSET]
+        if i + _AHEAD < len(reads):
+            _approach(reads[i + _AHEAD], HOME if len(descriptors) else OFFSET)
+        if not len(descriptors) or (known and home and is_set(home + size)):
+            if runs == 1 and not thins:
+                _put(target, home + read[SKIP], run, streaming)
+            else:
+                _transfer(_NO_FILE, home, read, wanted, room[i], False, address_of(scratch), target, streaming)
         elif wanted or not known:
-            check = not known or (again and size <= max(_ALWAYS_CHECKED, min(2 * wanted, _CHECKED_WHEN_READ_WHOLE)))
+            check = not known or home != 0 or (again and size <= max(SMALL, min(2 * wanted, _CHECKED_WHEN_READ_WHOLE)))
             held = descriptors[read[FILE]]
             descriptor = held if held >= 0 else open_file(address_of(paths[read[FILE]]), _OPEN_FLAGS)
-            sound = _transfer(descriptor, read, wanted, room[i], check, address_of(scratch), target, streaming)
+            sound = _transfer(descriptor, read[OFFSET], read, wanted, room[i], check, address_of(scratch), target, streaming)
             if held < 0 and descriptor >= 0:
                 close_file(descriptor)
             if not sound:
                 return i, unchecked
             unchecked |= not check
+            if home and (known or is_set(home + size)):
+                copy(home, address_of(scratch), size)
+                set_flag(home + size)
             if not known:
                 # Threads race on the byte. A lost bit only costs another check.
                 checked[byte] |= bit
@@ -114,9 +131,18 @@ def gather(
     return -1, unchecked
 
 
+@inner
+def _approach(read: Ints, column: int) -> None:
+    """Ask for the first lines of a member that is in memory, and for its last byte's."""
+    if read[column]:
+        for at in range(read[SKIP], min(read[SKIP] + _LINES_AHEAD * LINE, read[SIZE]), LINE):
+            prefetch(read[column] + at)
+        prefetch(read[column] + read[SIZE])
+
+
 @kernel
 def _transfer(
-    descriptor: int, read: Ints, wanted: int, room: int, check: bool, scratch: int, target: int, streaming: bool
+    descriptor: int, start: int, read: Ints, wanted: int, room: int, check: bool, scratch: int, target: int, streaming: bool
 ) -> bool:
     skip, run = read[SKIP], read[RUN]
     at, end = (0, read[SIZE]) if check else (skip, skip + wanted)
@@ -124,9 +150,9 @@ def _transfer(
     row = column = 0
     while at < end:
         size = min(_PIECE, end - at)
-        piece, got = (read[OFFSET] + at, size) if descriptor == _NO_FILE else (scratch, 0)
+        piece, got = (start + at, size) if descriptor == _NO_FILE else (scratch, 0)
         while got < size:
-            count = pread(descriptor, scratch + got, size - got, read[OFFSET] + at + got)
+            count = pread(descriptor, scratch + got, size - got, start + at + got)
             if count <= 0:
                 return False
             got += count
@@ -154,7 +180,7 @@ def thinned(reads: Ints, unit: int, stride: int) -> Ints:
     return np.hstack([reads, np.broadcast_to((unit, unit * stride), (len(reads), 2))])
 
 
-@kernel
+@inner
 def _kept(size: int, unit: int, period: int) -> int:
     return size // period * unit + min(size % period, unit)
 
@@ -192,7 +218,7 @@ def _pointer(context: Any, address: Any) -> Any:
     return types.voidptr(types.int64), generate
 
 
-@kernel
+@inner
 def _put(target: int, source: int, size: int, streaming: bool) -> None:
     done = min(-target % LINE, size) if streaming else size
     copy(target, source, done)
@@ -204,11 +230,12 @@ def _put(target: int, source: int, size: int, streaming: bool) -> None:
 
 
 @brief_kernel
-def whole_reads(at: Ints, files: Array, offsets: Ints, sizes: Ints, checksums: Ints, flags: Ints) -> Ints:
-    reads = np.empty((len(at), 7), np.int64)
+def whole_reads(at: Ints, files: Array, offsets: Ints, sizes: Ints, checksums: Ints, flags: Ints, homes: Ints) -> Ints:
+    reads = np.empty((len(at), HOME + 1), np.int64)
     for i, row in enumerate(at):
         reads[i, FILE], reads[i, OFFSET], reads[i, SIZE] = files[row], offsets[row], sizes[row]
         reads[i, CHECKSUM], reads[i, FLAG], reads[i, SKIP], reads[i, RUN] = checksums[row], flags[row], 0, sizes[row]
+        reads[i, HOME] = homes[row] if len(homes) else 0
     return reads
 
 

@@ -101,6 +101,37 @@ def fence(context: Any) -> Any:
     return types.void(), generate
 
 
+@intrinsic
+def prefetch(context: Any, address: Any) -> Any:
+    """Begin to bring a line into the cache. Any address is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[ir.IntType(32)] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.inttoptr(arguments[0], cgutils.voidptr_t), *map(ir.IntType(32), (0, 3, 1))])
+
+    return types.void(types.int64), generate
+
+
+@intrinsic
+def set_flag(context: Any, address: Any) -> Any:
+    """Set a byte. A thread that finds it `is_set` also sees all that this thread wrote before."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store_atomic(ir.IntType(8)(1), builder.inttoptr(arguments[0], cgutils.voidptr_t), "release", 1)
+
+    return types.void(types.int64), generate
+
+
+@intrinsic
+def is_set(context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        flag = builder.load_atomic(builder.inttoptr(arguments[0], cgutils.voidptr_t), "acquire", 1)
+        return builder.icmp_unsigned("!=", flag, flag.type(0))
+
+    return types.boolean(types.int64), generate
+
+
 def _loader(bits: int) -> Any:
     @intrinsic
     def load(context: Any, address: Any) -> Any:

@@ -64,7 +64,8 @@ class Rows:
 
     def reads(self, member: Member) -> Ints:
         """Return, in the form that `gather` takes, a read of the whole member for each sample."""
-        reads = whole_reads(self.at, self.sheet.slots, member.offsets, member.sizes, member.checksums, self.sheet.flags)
+        places = self.sheet.slots, member.offsets, member.sizes, member.checksums, self.sheet.flags
+        reads = whole_reads(self.at, *places, self.sheet.homes.of(member.names, member.sizes))
         if self.sheet.addresses.size:
             reads[:, OFFSET] = self.sheet.addresses[member.planes(self.at), self.at]
         elif member.in_annex:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from shardline.shards import index
 from shardline.shards.catalog import Catalog, Wanted, groups, join
+from shardline.shards.homes import Homes
 from shardline.shards.native import Array, Ints
 
 _T = TypeVar("_T")
@@ -52,6 +53,7 @@ class Sheet:
         keys = self.table[index.KEY].chunk(0)
         self.key_cuts = np.frombuffer(keys.buffers()[1], np.int32)[keys.offset :]
         self.key_text = np.frombuffer(keys.buffers()[2], np.uint8)
+        self.homes = Homes()
         self._members: dict[str, Member] = {}
         self.open()
 

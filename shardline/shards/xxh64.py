@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
-from shardline.shards.native import Array, Bytes, Ints, address_of, kernel, load8, load32, load64
+from shardline.shards.native import Array, Bytes, Ints, address_of, inner, kernel, load8, load32, load64
 
 Lanes = tuple[Any, Any, Any, Any]
 
@@ -19,22 +19,22 @@ _P4 = uint64(0x85EBCA77C2B2AE63)
 _P5 = uint64(0x27D4EB2F165667C5)
 
 
-@kernel
+@inner
 def _rotate(value: Any, bits: int) -> Any:
     return value << uint64(bits) | value >> uint64(64 - bits)
 
 
-@kernel
+@inner
 def _round(lane: Any, word: Any) -> Any:
     return _rotate(lane + word * _P2, 31) * _P1
 
 
-@kernel
+@inner
 def begin() -> Lanes:
     return _P1 + _P2, _P2, uint64(0), uint64(0) - _P1
 
 
-@kernel
+@inner
 def absorb(lanes: Lanes, address: int, size: int) -> Lanes:
     """Take in the whole 32-byte stripes of a piece."""
     a, b, c, d = lanes
@@ -44,7 +44,7 @@ def absorb(lanes: Lanes, address: int, size: int) -> Lanes:
     return a, b, c, d
 
 
-@kernel
+@inner
 def finish(lanes: Lanes, end: int, total: int) -> Any:
     """Return the hash of `total` bytes, whose last piece ends at the address `end`."""
     value = _P5

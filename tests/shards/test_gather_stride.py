@@ -25,7 +25,7 @@ def test_thinned_reads_equal_slices_wherever_the_pieces_end(tmp_path):
         size = skip + runs * items * unit
         expected = content[7 + skip : 7 + size].reshape(runs, items, unit)[:, ::stride]
         room, digest = expected[0].size + int(rng.integers(100)), xxhash.xxh64_intdigest(content[7 : 7 + size])
-        read = np.array([[0, 7, size, np.uint64(digest).view(np.int64), 0, skip, items * unit]])
+        read = np.array([[0, 7, size, np.uint64(digest).view(np.int64), 0, skip, items * unit, 0]])
         out = np.full(runs * room + 64, 255, np.uint8)
         assert run(path, thinned(read, unit, stride), int(runs), room, out[:-64], rng.integers(2)) == -1
         rows = out[:-64].reshape(runs, room)
@@ -36,5 +36,5 @@ def test_thinned_reads_equal_slices_wherever_the_pieces_end(tmp_path):
 @pytest.mark.parametrize(("unit", "stride", "room"), [(4, 2, 19), (0, 2, 40), (4, 0, 40), (-4, 2, 40)])
 def test_a_thinned_read_that_cannot_fit_fails_and_writes_nothing(tmp_path, unit, stride, room):
     (tmp_path / "data").write_bytes(bytes(40))
-    out, read = np.ones(room, np.uint8), thinned(np.array([[0, 0, 40, 0, 0, 0, 40]]), unit, stride)
+    out, read = np.ones(room, np.uint8), thinned(np.array([[0, 0, 40, 0, 0, 0, 40, 0]]), unit, stride)
     assert run(tmp_path / "data", read, 1, room, out, 1) == 0 and out.all()
