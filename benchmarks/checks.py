@@ -52,7 +52,7 @@ class Tally:
 def compare(name: str, found: Summary, expected: Summary) -> None:
     """Raise unless `found` holds the samples of `expected`, which is in stored order, in another order."""
     # Each worker of a streaming peer batches its own share, which in a tiny dataset never fills a batch.
-    tiny = expected["count"] < 2 * CORES * expected["batch size"]
+    tiny = isinstance(expected["count"], int) and expected["count"] < 2 * CORES * expected["batch size"]
     exempt = ("order", "batch size") if tiny else ("order",)
     faults = [
         f"{fact} is {found[fact]}, not {expected[fact]}"

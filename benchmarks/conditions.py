@@ -144,7 +144,9 @@ def main() -> None:
         times = (seconds(lambda a=arguments: subprocess.check_output([sys.executable, *a])) for _ in range(5))
         print(f"- `python {' '.join(arguments)}`: {median(times):.2f} s")
     for name in given.workloads:
-        source = Source(round(workloads.load(name).count * given.scale), given.photos if given.photos.is_dir() else None)
+        source = Source(
+            round(workloads.load(name).count * given.scale), given.photos if given.photos.is_dir() else None
+        )
         with tempfile.TemporaryDirectory() as scratch:
             figures = measure(Subject(name, source), Path(scratch))
         if name == given.workloads[0]:

@@ -5,7 +5,8 @@ from functools import partial
 from math import ceil
 from pathlib import Path
 
-from litdata import StreamingDataLoader, StreamingDataset
+import torch
+from litdata import StreamingDataLoader, StreamingDataset, TokensLoader
 from litdata.streaming import Cache, downloader
 
 from benchmarks.batching import SHARDS, Collate, from_records, raw
@@ -47,3 +48,17 @@ def load(
         shm_coalesce=False,
     )
     return loader
+
+
+def write_tokens(folder: Path, samples: Iterable[Sample]) -> None:
+    folder.mkdir(parents=True)
+    out = Cache(str(folder), chunk_bytes="16MB", item_loader=TokensLoader())
+    for index, (_, value, _) in enumerate(samples):
+        out[index] = torch.from_numpy(value)
+    out.done()
+    out.merge()
+
+
+def load_rows(folder: Path, length: int, batch_size: int, workers: int) -> Iterable[Batch]:
+    dataset = StreamingDataset(str(folder), item_loader=TokensLoader(length), shuffle=True)
+    return StreamingDataLoader(dataset, batch_size=batch_size, num_workers=workers, persistent_workers=workers > 0)

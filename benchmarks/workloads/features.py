@@ -52,7 +52,7 @@ WORKLOAD = Workload(
         f"float32 arrays of {CHANNELS} x ({SHORTEST} to {LONGEST:,}), padded on the last axis, batches of {BATCH}"
     ),
     count=448,
-    target=1.5,
+    target=2.5,
     member="npy",
     samples=samples,
     reference=lambda source: in_order(samples(source), BATCH, partial(_collate, copy="numpy")),

@@ -51,7 +51,7 @@ def peer(library: ModuleType, folder: Path, source: Source, **settings: Any) -> 
 WORKLOAD = Workload(
     describe=lambda source: f"int32 arrays of {SHORTEST} to {LONGEST:,} with a label, padded, batches of {BATCH}",
     count=100_000,
-    target=5,
+    target=10,
     member="npy",
     samples=samples,
     reference=lambda source: in_order(samples(source), BATCH, collate),

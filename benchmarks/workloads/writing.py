@@ -46,7 +46,7 @@ _peer = partial(_Write, read=partial(tokens.peer, workers=0))
 WORKLOAD = Workload(
     describe=lambda source: "token arrays with a label, written one at a time, index included",
     count=tokens.WORKLOAD.count,
-    target=1,
+    target=2,
     member=None,
     samples=samples,
     reference=lambda source: in_order(samples(source), tokens.BATCH, tokens.collate),

@@ -39,6 +39,8 @@ class Maker:
         images = [getattr(field, "decoder", None) for field in (recipe.fields or {}).values()]
         self._pixel_bytes = sum(int(np.prod(i.shape())) * i.levels.itemsize for i in images if isinstance(i, Image))
         self._growth = 1.0
+        first = recipe.finish[0] if recipe.finish else None
+        self._used = ";".join(first).split(";") if isinstance(first, tuple) else None
 
     def cost(self, task: Task) -> int:
         """Estimate a batch's bytes before it is built, from its images' size and from earlier batches."""
@@ -57,7 +59,7 @@ class Maker:
         clock, recipe = Clock(), self._shop.recipe
         building, real = Building(self._shop, task, clock), bool(task.block.real[task.number])
         if self._pack:
-            batch: Any = packed_batch(self._pack, task, self._shop.allocate)
+            batch: Any = packed_batch(self._pack, task, self._shop.allocate, self._used)
             count = len(batch[self._pack.member])
             clock.lap(LOAD)
         else:

@@ -1,5 +1,7 @@
 """Build one batch of packed rows."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from shardline.collators import gathered
@@ -8,15 +10,18 @@ from shardline.errors import StageError
 from shardline.pipelines.plans.packed import Pack
 from shardline.pipelines.tasks import Task
 from shardline.shards.gather import RUN, SKIP
-from shardline.shards.native import Array, Ints, kernel
+from shardline.shards.native import Array, Ints, brief_kernel, kernel
 
 
-def packed_batch(pack: Pack, task: Task, allocate: Allocate) -> dict[str, Array | list[str]]:
+def packed_batch(
+    pack: Pack, task: Task, allocate: Allocate, used: Collection[str] | None
+) -> dict[str, Array | list[str]]:
     """Return the rows (B, length, ...), zero-padded, with these under the member's name and a suffix.
 
     `_segments` (B, length) numbers each row's spans from 1, with 0 for padding. `_positions` counts from 0 in each
     span. `_boundaries` (int32) are the edges of the spans, and of any padding, in the flattened rows. `_offsets`
     tells where each span starts in its sequence. Like `__key__` and `__index__`, it has an entry for each span.
+    Segments and positions outweigh the tokens, so they stay empty where the names `used` lack them.
     """
     rows, block, number, part, _ = task
     spans, member = block.spans, rows.sheet.member(pack.member)
@@ -32,8 +37,9 @@ def packed_batch(pack: Pack, task: Task, allocate: Allocate) -> dict[str, Array 
     counts = spans.counts[block.unit_bounds[number] : block.unit_bounds[number + 1]]
     shape, offsets = (len(counts), pack.length), spans.starts[part].copy()
     sizes = spans.stops[part] - offsets
-    segments, positions = allocate(shape, sizes.dtype), allocate(shape, sizes.dtype)
-    room, boundaries = _label(counts, sizes, segments, positions)
+    labelled = used is None or any(name.endswith(("_segments", "_positions")) for name in used)
+    segments, positions = (allocate((len(counts), pack.length * labelled), sizes.dtype) for _ in range(2))
+    room, boundaries = (_label if labelled else _label_briefly)(counts, sizes, pack.length, segments, positions)
     reads[:, SKIP] += offsets * layout.step
     reads[:, RUN] = sizes * layout.step
     values = allocate((*shape, *layout.after), layout.dtype)
@@ -48,9 +54,8 @@ def packed_batch(pack: Pack, task: Task, allocate: Allocate) -> dict[str, Array 
 
 
 @kernel
-def _label(counts: Ints, sizes: Ints, segments: Ints, positions: Ints) -> tuple[Ints, Array]:
+def _label(counts: Ints, sizes: Ints, length: int, segments: Ints, positions: Ints) -> tuple[Ints, Array]:
     """Fill in the segments and positions. Return each span's size with the padding after it, and the boundaries."""
-    length = segments.shape[1]
     room, boundaries = sizes.copy(), np.zeros(len(sizes) + len(counts) + 1, np.int32)
     span = edges = 0
     for row in range(len(counts)):
@@ -60,7 +65,7 @@ def _label(counts: Ints, sizes: Ints, segments: Ints, positions: Ints) -> tuple[
             size = sizes[span] if real else length - at
             segments[row, at : at + size] = segment if real else 0
             places = positions[row, at : at + size]
-            for i in range(size):
+            for i in range(len(places)):
                 places[i] = i
             at += size
             if real:
@@ -71,3 +76,8 @@ def _label(counts: Ints, sizes: Ints, segments: Ints, positions: Ints) -> tuple[
                 edges += 1
                 boundaries[edges] = row * length + at
     return room, boundaries[: edges + 1]
+
+
+@brief_kernel
+def _label_briefly(counts: Ints, sizes: Ints, length: int, segments: Ints, positions: Ints) -> tuple[Ints, Array]:
+    return _label(counts, sizes, length, segments, positions)

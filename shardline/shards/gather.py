@@ -26,10 +26,10 @@ from shardline.shards.native import (
     inner,
     is_set,
     kernel,
-    prefetch,
-    set_flag,
     open_file,
     pread,
+    prefetch,
+    set_flag,
     stream_line,
 )
 
@@ -106,7 +106,9 @@ def gather(
             check = not known or home != 0 or (again and size <= max(SMALL, min(2 * wanted, _CHECKED_WHEN_READ_WHOLE)))
             held = descriptors[read[FILE]]
             descriptor = held if held >= 0 else open_file(address_of(paths[read[FILE]]), _OPEN_FLAGS)
-            sound = _transfer(descriptor, read[OFFSET], read, wanted, room[i], check, address_of(scratch), target, streaming)
+            sound = _transfer(
+                descriptor, read[OFFSET], read, wanted, room[i], check, address_of(scratch), target, streaming
+            )
             if held < 0 and descriptor >= 0:
                 close_file(descriptor)
             if not sound:
@@ -142,7 +144,15 @@ def _approach(read: Ints, column: int) -> None:
 
 @kernel
 def _transfer(
-    descriptor: int, start: int, read: Ints, wanted: int, room: int, check: bool, scratch: int, target: int, streaming: bool
+    descriptor: int,
+    start: int,
+    read: Ints,
+    wanted: int,
+    room: int,
+    check: bool,
+    scratch: int,
+    target: int,
+    streaming: bool,
 ) -> bool:
     skip, run = read[SKIP], read[RUN]
     at, end = (0, read[SIZE]) if check else (skip, skip + wanted)
