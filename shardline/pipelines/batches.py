@@ -7,7 +7,7 @@ from typing import Any
 from shardline.codecs.handlers import Handler, Handlers, is_handler
 from shardline.collators.layout import Layout
 from shardline.collators.padding import Pad
-from shardline.errors import UsageError
+from shardline.errors import ShardlineError, UsageError, explain
 from shardline.pipelines.columns import Columns
 from shardline.pipelines.loader import Loader
 from shardline.pipelines.plans.packed import Pack
@@ -69,7 +69,13 @@ class Batches:
         if self._recipe.fields or self._recipe.maps:
             cause = f"{type(how).__name__} reads and decodes its members itself"
             raise UsageError(cause, "Drop decode() and map(), and change its batches in map_batch().")
-        assembly = how.assembly(self._metadata, Columns(self._population.selection))
+        try:
+            assembly = how.assembly(self._metadata, Columns(self._population.selection))
+        except ShardlineError:
+            raise
+        except (TypeError, ValueError, LookupError, AttributeError) as cause:
+            problem = f"the dataset's metadata or columns do not suit {type(how).__name__} ({explain(cause)})"
+            raise UsageError(problem, "Pack the dataset with this layout's writer.") from cause
         fields = {name: field_of(name, given) for name, given in assembly.fields.items()}
         return self._with(decodes=True, fields=fields, padded=assembly.padded or None, assembly=assembly)
 

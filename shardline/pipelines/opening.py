@@ -55,7 +55,7 @@ def listed_shards(
     @functools.cache
     def listed(home: Address) -> tuple[dict[str, Entry], dict[str, Any]] | None:
         found = None
-        with reporting(report, ShardError):
+        with reporting(report):
             found = Manifest.find(home)
         return ({entry.name: entry for entry in found.shards}, found.metadata) if found else None
 

@@ -101,7 +101,7 @@ class Catalog:
         shard = self.shards[number]
         annex = annex and bool(shard.entry.annex)
         path, slot = (shard.annex.path, ~number) if annex else (shard.address.path, number)
-        signature = files.signature(path)
+        signature = files.regular(path)
         if not annex and self._signatures.get(number) != signature:
             shard.check()
             if number in self._signatures:

@@ -6,6 +6,7 @@ import io
 import lzma
 import os
 import re
+import stat
 import uuid
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -49,9 +50,21 @@ def writing(path: str) -> Iterator[None]:
 
 def signature(path: str) -> Signature:
     """Return what changes when the file is written to or replaced."""
+    return _signed(path)[0]
+
+
+def regular(path: str) -> Signature:
+    """Like `signature`, for a stranger's file, which may be a FIFO or a link to a device and never end."""
+    signature, mode = _signed(path)
+    if not stat.S_ISREG(mode):
+        raise SourceError("is no regular file", "Name a file, or a command with pipe:.", path)
+    return signature
+
+
+def _signed(path: str) -> tuple[Signature, int]:
     with reading(path):
         status = os.stat(path)
-    return status.st_size, status.st_mtime_ns, status.st_ino
+    return (status.st_size, status.st_mtime_ns, status.st_ino), status.st_mode
 
 
 def read(path: str) -> bytes:

@@ -29,10 +29,7 @@ class LocalStore(WritableStore):
         return path
 
     def stat(self, path: str) -> Stat:
-        signature = files.signature(path)
-        # An unpacked archive may hold a FIFO or a link to a device, which would be read for ever.
-        if not os.path.isfile(path):
-            raise SourceError("is no regular file", "Name a file, or a command with pipe:.", path)
+        signature = files.regular(path)
         return Stat(signature[0], str(signature))
 
     @contextlib.contextmanager

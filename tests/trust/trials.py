@@ -21,7 +21,7 @@ def trials(count):
 def tally(title):
     counts = collections.Counter()
     yield counts
-    print(f"\n{title}: {sum(counts.values()):,} trials, {dict(counts)}")
+    print(f"\n{title}: {sum(counts.values()):,} trials, {dict(counts)}", flush=True)
 
 
 def write_mixed(location, count=8, shard_size="45KB", **options):
