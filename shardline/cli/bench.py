@@ -55,7 +55,7 @@ def measure(dataset: sl.Dataset, seconds: float, size: int | None, workers: int 
     catalog = browsing.selection_of(dataset).catalog
     with progress_bar("Looking at the data", "shards"):
         part = browsing.spread(dataset, _SURVEYED, _SCANNED)
-    survey = Survey.of(browsing.selection_of(part), dataset.metadata)
+    survey = Survey.of(part)
     if not survey.samples:
         raise UsageError("the dataset has no samples", "Check the source.")
     made, workers = suggest(part, survey, size, catalog.counted), workers or min(usable_cores(), MOST_WORKERS)

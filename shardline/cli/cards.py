@@ -45,6 +45,7 @@ class Cards:
         values = {name: decoded(name, data) for name, data in members.items()}
         images = [name for name, value in values.items() if _is_image(name, value)]
         boxes = self._boxes(values, values[images[0]].shape) if images else None
+        legend = [self._legend(values[LABELS].tolist())] if boxes and LABELS in values else []
         for name in (BOXES, LABELS, FLAGS) if boxes is not None else ():
             values.pop(name, None)
         facts = {name: value for name, value in values.items() if type(value) in (int, float)}
@@ -52,8 +53,11 @@ class Cards:
             facts["cls"] = self._name(facts["cls"])
         card = tag("article", tag("h3", key))
         for name in sorted(values.keys() - facts.keys(), key=lambda name: (_rank(name, values[name]), name)):
-            if name in images:
-                body, about = _photo(values[name], boxes if name == images[0] else None)
+            if name in images[:1]:
+                body, about = _photo(values[name], boxes)
+                body += legend
+            elif name in images:
+                body, about = _photo(values[name], None)
             else:
                 body, about = self._view(name, values[name], members[name])
             card.append(tag("figure", body, tag("figcaption", tag("b", name), f" {about}")))
@@ -74,18 +78,21 @@ class Cards:
         if isinstance(value, str):
             return [tag("p.text", _clipped(value), dir="auto")], ""
         if isinstance(value, bytes):
+            # Some tools give every download one extension, whatever it holds.
+            if isinstance(pixels := decoded("jpg", value), np.ndarray):
+                return _photo(pixels, None)
             if last in _VIDEOS and len(value) <= LARGEST_VIDEO:
                 return [tag("video", src=data_url(_VIDEOS[last], value), controls="", preload="metadata")], size
             return [], f"{size}, not shown"
         if last == "oc":
             shape = octrees.dense_shape(value)
             shown = _volume(octrees.to_dense(value)[0]) if 0 < np.prod(shape, dtype=float) <= 1 << 27 else []
-            return shown, f"octree {_sides(shape[1:])}, {size}"
+            return shown, f"octree {shape[1:]}, {size}"
         if isinstance(value, np.ndarray):
-            return self._array(name, value), f"{value.dtype} {_sides(value.shape)}"
+            return self._array(name, value), f"{value.dtype} {value.shape}"
         if last in ("npz", "ten", "tb", "tenbin"):
             parts = list(value.items() if isinstance(value, dict) else enumerate(value))
-            lines = [f"{part}: {array.dtype} {_sides(array.shape)}" for part, array in parts[:_MOST_PARTS]]
+            lines = [f"{part}: {array.dtype} {array.shape}" for part, array in parts[:_MOST_PARTS]]
             return [tag("pre", "\n".join(lines + ["..."] * (len(parts) > _MOST_PARTS)))], counted(len(parts), "array")
         return [tag("pre", _clipped(_pretty(value)))], size
 
@@ -135,9 +142,11 @@ class Cards:
             tag("i", style=f"flex:{stop - start};--c:{colour(n)}", title=f"{self._name(n)}: {start} to {stop - 1}")
             for n, start, stop in runs
         )
-        seen = list(dict.fromkeys(n for n, _, _ in runs))[:_MOST_IN_A_LEGEND]
-        legend = (tag("span", self._name(n), style=f"--c:{colour(n)}") for n in seen)
-        return [tag("div.timeline", stripes), tag("div.legend", legend)]
+        return [tag("div.timeline", stripes), self._legend([n for n, _, _ in runs])]
+
+    def _legend(self, labels: list[int]) -> Element:
+        seen = list(dict.fromkeys(labels))[:_MOST_IN_A_LEGEND]
+        return tag("div.legend", (tag("span", self._name(n), style=f"--c:{colour(n)}") for n in seen))
 
 
 def _is_image(name: str, value: Any) -> bool:
@@ -158,7 +167,7 @@ def _photo(pixels: Array, boxes: list[Element] | None) -> tuple[list[Element], s
     shown = tag("img.pixels" if small else "img", src=_encoded(image, "png" if small else "jpeg"), alt="The image")
     frame = tag("div.frame", shown, (boxes or [])[:_MOST_BOXES], style=f"--ratio:{width / height:.5f}")
     about = "" if boxes is None else f", {counted(len(boxes), 'box', 'es')}"
-    return [tag("div.stage", frame)], _sides((width, height)) + about
+    return [tag("div.stage", frame)], f"{width} \N{MULTIPLICATION SIGN} {height}{about}"
 
 
 def _sound(waveform: audio.Waveform) -> tuple[list[Element], str]:
@@ -218,10 +227,6 @@ def _pretty(value: Any) -> str:
     if not isinstance(value, dict):
         return f"{value!r:.{LONGEST_TEXT + 1}}"
     return "\n".join(f"{name}: {_clipped(repr(part), 200)}" for name, part in itertools.islice(value.items(), 50))
-
-
-def _sides(shape: tuple[int, ...]) -> str:
-    return " \N{MULTIPLICATION SIGN} ".join(map(str, shape))
 
 
 def _clipped(text: str, most: int = LONGEST_TEXT) -> str:

@@ -39,8 +39,7 @@ def describe(dataset: sl.Dataset, opened: Call, shards: int | None, form: str) -
     """Return the report as "text" or "json", or only its "snippet"."""
     everything = len(browsing.selection_of(dataset).counts)
     part = browsing.spread(dataset, shards, shards) if shards else dataset
-    selection = browsing.selection_of(part)
-    survey = Survey.of(selection, dataset.metadata)
+    survey = Survey.of(part)
     buckets = browsing.selection_of(dataset).catalog.counted
     snippet = suggest(part, survey, buckets=buckets).code(opened) if survey.samples else ""
     if form == "snippet":
@@ -76,7 +75,8 @@ def _facts(survey: Survey) -> dict[str, Any]:
     }
     columns = {name: _column(name, tally) for name, tally in survey.columns.items()}
     totals = {"samples": survey.samples, "shards": survey.shards, "bytes": survey.bytes}
-    return {**totals, "members": members, "columns": columns, "metadata": dict(survey.metadata)}
+    labels = {"labels": {"samples": survey.labelled, "counts": survey.labels}} if survey.labelled else {}
+    return {**totals, "members": members, "columns": columns, **labels, "metadata": dict(survey.metadata)}
 
 
 def _column(name: str, tally: Tally) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from shardline.shards.catalog import Wanted
 from shardline.shards.native import Ints
 
 SURVEYED, SCANNED = 64, 2
+LARGEST_PAGE = 100_000_000
 
 _POLICY = "default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-inline'"
 
@@ -30,18 +31,19 @@ def page(dataset: sl.Dataset, count: int, seed: int | None, where: str | None) -
     """Return a page of `count` samples (random ones, or with no `seed` the first), and how many it has."""
     whole = browsing.selection_of(dataset)
     with progress_bar("Looking at the data", "shards"):
-        selection = browsing.selection_of(browsing.spread(dataset, SURVEYED, SCANNED))
+        selection = browsing.selection_of(part := browsing.spread(dataset, SURVEYED, SCANNED))
     if not len(selection):
         raise UsageError("there are no samples to show", "Check the source and the filter.")
-    survey = Survey.of(selection, dataset.metadata)
+    survey = Survey.of(part)
     # Where every shard is counted, samples can come from those outside the survey too.
     among = whole if whole.catalog.counted and all(shard.entry.index for shard in whole.catalog.shards) else selection
     positions = np.arange(min(count, len(among)))
     if seed is not None:
         positions = np.sort(chance.permuted(chance.key_of("preview", seed), positions, len(among)))
 
-    shards = whole.catalog.shards
-    title = shards[0].address.name if len(shards) == 1 and not dataset.metadata else shards[0].address.parent.name
+    cards, shards = list(_cards(among, positions, survey)), whole.catalog.shards
+    first = shards[0].address
+    title = first.name if len(shards) == 1 and not first.name.startswith("shard-") else first.parent.name
     size = sum(shard.entry.bytes for shard in shards)
     totals = summary(len(whole), len(shards), size) if whole.catalog.counted else counted(len(shards), "shard")
     partial = f"From {survey.shards:,} of the shards, with {counted(survey.samples, 'sample')}."
@@ -62,22 +64,24 @@ def page(dataset: sl.Dataset, count: int, seed: int | None, where: str | None) -
         [tag("p.note", partial)] * (survey.shards < len(shards)),
         tag("section.plots", map(_plot, survey.plots())),
         tag("details", tag("summary", "Members, columns and metadata"), tag("div.tables", _tables(survey))),
-        tag("h2", counted(len(positions), "sample"), how * (len(positions) < len(among))),
-        tag("main", _cards(among, positions, survey)),
+        tag("h2", counted(len(cards), "sample"), how * (len(cards) < len(among))),
+        tag("main", cards),
     )
     html = ElementTree.tostring(tag("html", head, body, lang="en"), "unicode", method="html")
-    return f"<!doctype html>\n{html}\n", len(positions)
+    return f"<!doctype html>\n{html}\n", len(cards)
 
 
 def _cards(selection: Selection, positions: Ints, survey: Survey) -> Iterator[Element]:
     words = survey.metadata.get("vocabulary")
-    card, done = Cards(class_names(survey.metadata), words if isinstance(words, list) else []), 0
+    make, done, size = Cards(class_names(survey.metadata), words if isinstance(words, list) else []), 0, 0
     with progress_bar("Drawing", "samples") as progress:
         for rows, samples in browsing.read(selection, positions, Wanted(frozenset(survey.columns), None)):
             table = rows.sheet.table.take(rows.at)
             own = table.drop_columns(list(browsing.derived_columns(table.column_names) & set(table.column_names)))
             for at, (key, members) in enumerate(zip(rows.keys(), samples, strict=True)):
-                yield card(key, members, {name: own[name][at].as_py() for name in own.column_names})
+                yield (card := make(key, members, {name: own[name][at].as_py() for name in own.column_names}))
+                if (size := size + sum(len(part.get("src", "")) for part in card.iter())) > LARGEST_PAGE:
+                    return
                 progress(done := done + 1, len(positions))
 
 
@@ -95,9 +99,15 @@ def _plot(plot: Plot) -> Element:
             "div.bar",
             tag("span.label", label.partition(" to ")[0] if plot.ordered else label),
             tag("span.track", tag("i", style=f"--share:{count / most:.2%}") if count else ""),
-            tag("span.count", f"{count:,}"),
+            tag("span.count", _short(count) if plot.ordered else f"{count:,}"),
             title=f"{label}: {counted(count, 'sample')}",
         )
         for label, count in plot.bars
     )
     return tag("figure.plot", tag("figcaption", plot.title), tag("div.columns" if plot.ordered else "div.rows", bars))
+
+
+def _short(count: int) -> str:
+    """Return a count that fits above a narrow bar."""
+    scale, unit = next(pair for pair in ((1, ""), (1e3, "k"), (1e6, "M"), (1e9, "G")) if count < 999.5 * pair[0])
+    return f"{count / scale:.{2 if unit and count < 99.5 * scale else 3}g}{unit}"

@@ -16,9 +16,8 @@ from shardline.codecs.extensions import BYTES, INTEGER, NPY, codec_for
 from shardline.collators import detection, reid, segmentation
 from shardline.collators.classification import ANY_IMAGE
 from shardline.pipelines import browsing
-from shardline.shards.catalog import Wanted
 
-_TRIED, _TRIED_BYTES = 256, 4 << 20
+_TRIED = 64
 _BATCH_BYTES = 64 << 20
 
 
@@ -169,11 +168,9 @@ def _skip(made: Suggestion, member: str) -> None:
 
 
 def _failures(dataset: sl.Dataset, survey: Survey, member: str) -> float:
-    """Try a member of which the index tells nothing on the first samples, and return the share that fail."""
-    count = min(max(_TRIED_BYTES // max(survey.members[member].high, 1), 1), _TRIED, survey.samples)
-    read = browsing.read(browsing.selection_of(dataset), np.arange(count), Wanted(members=frozenset([member])))
-    contents = [sample[member] for _, samples in read for sample in samples if sample]
-    return sum(isinstance(browsing.decoded(member, data), Exception) for data in contents) / max(len(contents), 1)
+    """Try a member of which the index tells nothing on some samples, and return the share that fail."""
+    values = browsing.some_values(dataset, member, survey.members[member].high, 1, _TRIED)
+    return sum(isinstance(value, Exception) for value in values) / max(len(values), 1)
 
 
 def _all_known(survey: Survey, member: str, suffix: str) -> bool:

@@ -13,13 +13,15 @@ import pyarrow.compute as pc
 from shardline.cli.display import counted, progress_bar
 from shardline.cli.options import class_names
 from shardline.codecs.extensions import INTEGER, codec_for
+from shardline.collators.detection import LABELS
 from shardline.pipelines import browsing
-from shardline.pipelines.plans.selection import Selection
+from shardline.pipelines.dataset import Dataset
 from shardline.shards import index
 
 _MOST_NUMBERS = 200_000
 _MOST_TEXTS = 1000
 _BARS = 12
+_LABELLED = 1000
 MEASURES = ("length", ".width", ".height")
 
 
@@ -118,17 +120,23 @@ class Survey:
     columns: dict[str, Tally] = field(default_factory=dict)
     seekable: set[str] = field(default_factory=set)
     compressed: bool = False
+    labels: collections.Counter[int] = field(default_factory=collections.Counter)
+    """The classes of boxes or frames. They are in no index, so they are counted in only `labelled` samples."""
+    labelled: int = 0
 
     @classmethod
-    def of(cls, selection: Selection, metadata: Mapping[str, Any]) -> "Survey":
+    def of(cls, dataset: Dataset) -> "Survey":
+        selection = browsing.selection_of(dataset)
         shards = selection.catalog.shards
-        survey = cls(metadata, len(shards))
+        survey = cls(dataset.metadata, len(shards))
         with progress_bar("Reading indexes", "shards") as progress:
             for number, table in browsing.tables(selection, survey._pick):
                 survey._add(table)
                 progress(number + 1, len(shards))
         survey.bytes = sum(shard.found.bytes for shard in shards)
         survey.compressed = any(shard.found.unpacked for shard in shards)
+        if LABELS in survey.members and class_names(dataset.metadata):
+            survey._count_labels(dataset)
         return survey
 
     def complete(self, name: str) -> bool:
@@ -137,13 +145,16 @@ class Survey:
         return tally is not None and tally.present == self.samples
 
     def label(self, column: str, value: Any) -> str:
-        names = class_names(self.metadata) if column == "cls" else []
+        names = class_names(self.metadata) if column in ("cls", LABELS) else []
         return names[value] if isinstance(value, int) and 0 <= value < len(names) else str(value)
 
     def plots(self) -> list[Plot]:
         """Return the balance of classes and other few-valued columns, and histograms of lengths and sides."""
         plots: list[Plot] = []
-        for name, tally in self.columns.items():
+        if self.labels:
+            title = f"{LABELS} in {counted(self.labelled, 'sample')}"
+            plots.append(self._balance(LABELS, title, self.labels))
+        for name, tally in sorted(self.columns.items(), key=lambda pair: pair[0] != "length"):
             is_class = name in self.members and codec_for(name) is INTEGER
             if len(tally.counts or ()) < 2 or name.endswith(".dtype"):
                 continue
@@ -152,17 +163,24 @@ class Survey:
                 # Several members often have one length.
                 plots += [Plot(name, bars, True)] * all(plot.bars != bars for plot in plots)
             elif tally.exact and (is_class or len(tally.exact) <= min(_BARS, self.samples // 2)):
-                plots.insert(0 if is_class else len(plots), self._balance(name, tally.exact))
+                plots.insert(0 if is_class else len(plots), self._balance(name, name, tally.exact))
         return plots
 
-    def _balance(self, name: str, counts: collections.Counter[Any]) -> Plot:
-        ranked, title = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0])), name
+    def _balance(self, name: str, title: str, counts: collections.Counter[Any]) -> Plot:
+        ranked = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
         if len(ranked) > _BARS and ranked[0][1] == ranked[-1][1]:
             return Plot(title, [(f"each of {counted(len(ranked), 'value')}", ranked[0][1])], False)
         if len(ranked) > _BARS:
             title += f": the commonest and the rarest of {counted(len(ranked), 'value')}"
             ranked[_BARS // 2 : -_BARS // 2] = []
         return Plot(title, [(self.label(name, value), count) for value, count in ranked], False)
+
+    def _count_labels(self, dataset: Dataset) -> None:
+        with progress_bar("Counting labels", "samples"):
+            for labels in browsing.some_values(dataset, LABELS, self.members[LABELS].high, 16, _LABELLED):
+                if isinstance(labels, np.ndarray) and labels.dtype.kind in "iu":
+                    self.labels.update(labels.ravel().tolist())
+                    self.labelled += 1
 
     def _pick(self, names: list[str]) -> list[str]:
         members, places = index.members_of(names), browsing.places(names)

@@ -89,6 +89,17 @@ def read(selection: Selection, positions: Ints, wanted: Wanted) -> Iterator[tupl
             yield rows, [{name: bytes(data) for name, data in pairs if data is not None} for pairs in each]
 
 
+def some_values(dataset: Dataset, member: str, largest: int, shards: int, most: int) -> list[Any]:
+    """Return what `decoded` gives for a member of at most `most` samples, evenly spaced in a few `shards`.
+
+    Few enough are taken that members of the `largest` size make a quick read.
+    """
+    selection = selection_of(spread(dataset, shards, 1))
+    count = min(max(4 * _READ_AT_ONCE // max(largest, 1), 1), most, len(selection))
+    found = read(selection, np.arange(count) * len(selection) // max(count, 1), Wanted(members=frozenset([member])))
+    return [decoded(member, sample[member]) for _, samples in found for sample in samples if sample]
+
+
 def decoded(member: str, data: bytes) -> Any:
     """Return a member's value by its extension, or the exception that decoding it raised."""
     try:

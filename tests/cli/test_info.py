@@ -112,3 +112,9 @@ def test_an_empty_dataset_is_described_and_cannot_be_shown_or_timed(run, tmp_pat
     for arguments in (["bench"], ["preview", "--out", tmp_path / "a.html"]):
         with pytest.raises(sl.UsageError, match="no samples"):
             run(*arguments, empty)
+
+
+def test_the_classes_of_boxes_and_frames_are_counted(run, tmp_path):
+    facts = json.loads(run("info", make("segmentation", tmp_path), "--json").stdout)
+    assert facts["labels"] == {"samples": 2, "counts": {"0": 2, "1": 4, "2": 2}}
+    assert "labels.npy in 6 samples\n  dog  6  " in run("info", make("detection", tmp_path)).stdout

@@ -8,6 +8,7 @@ import PIL.Image
 import pytest
 
 import shardline as sl
+from shardline.cli import preview
 from tests.cli.kinds import KINDS, boxed, make
 from tests.support import shared, write_tokens
 from tests.vision_support import picture
@@ -121,6 +122,11 @@ def test_odd_arrays_and_broken_members_do_not_stop_the_page(run, tmp_path):
     run("preview", tmp_path / "data", "--out", tmp_path / "a.html")
     html = (tmp_path / "a.html").read_text()
     assert html.count('class="broken"') == len(arrays) + 1 and len(html) < 500_000
+
+
+def test_a_page_ends_when_it_grows_too_large(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(preview, "LARGEST_PAGE", 25_000)
+    assert run("preview", make("audio", tmp_path), "--out", tmp_path / "a.html").stdout.startswith("Wrote 3 samples")
 
 
 def test_a_bucket_gives_the_same_page_and_only_its_samples_are_fetched(run, bucket, proxy, tmp_path):
