@@ -10,9 +10,7 @@ from typing import Any
 
 from numba.types import int16, int32
 
-from shardline.codecs.vectors import TILE, Cursor, Lanes, lanewise, transposed
-
-LANES = 2 * TILE
+from shardline.codecs.vectors import LANES, TILE, Cursor, Lanes, lanewise, transposed
 
 _FRACTION, _SPARE = 13, 2
 # libjpeg-turbo adds pairs of values in 16 bits. Only made-up coefficients come near that.

@@ -31,11 +31,12 @@ _scratch = _Scratch()
 
 
 class Canvas(NamedTuple):
-    """The output's size, and the last arguments of `resample`, with a row of the very last for each image."""
+    """The size and style of the output, which has a flat row for each image."""
 
     rows: int
     columns: int
-    target: tuple[int, bool, Array, Array]
+    style: resample.Style
+    out: Array
 
     def draw(self, pixels: Bytes, placed: Ints, orientation: int, row: int) -> None:
         """Write a placement of one whole image, as stored, into a row."""
@@ -44,10 +45,9 @@ class Canvas(NamedTuple):
         self.show(pixels, resample.views(placed[None], sizes, np.array([orientation]), self.rows, self.columns)[0], row)
 
     def show(self, pixels: Bytes, view: Ints, row: int) -> None:
-        order, planar, levels, out = self.target
         pitch, (top, left) = 3 * pixels.shape[1], view[resample.WINDOW : resample.WINDOW + 2].tolist()
         resample.resample(
-            pixels.reshape(-1)[top * pitch + 3 * left :], pitch, 3, 1, view, order, planar, levels, out[row]
+            pixels.reshape(-1)[top * pitch + 3 * left :], pitch, 3, 1, view, self.style, self.out[row]
         )
 
 
@@ -68,8 +68,7 @@ def fill(
     joined, table_cuts = jpeg.as_array(b"".join(filter(None, tables))), np.zeros(len(cuts), np.int64)
     if len(joined):
         np.cumsum([len(table or b"") for table in tables], out=table_cuts[1:])
-    room = _scratch(baseline.room(cuts, headers, views))
-    drawn = baseline.draw(files, cuts, headers, joined, table_cuts, views, room, *canvas.target)
+    drawn = baseline.draw(files, cuts, headers, joined, table_cuts, views, _scratch, canvas.style, canvas.out)
     errors = {}
     for row in np.flatnonzero(~drawn).tolist():
         try:

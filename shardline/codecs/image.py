@@ -164,6 +164,7 @@ class Image:
             raise UsageError(f"out holds {out.dtype} of {out.shape[1:]}", f"Give contiguous {dtype} of {shape}.")
         planar, bits = self.layout == "CHW", f"u{out.itemsize}"
         rows, columns = out.shape[2:] if planar else out.shape[1:3]
-        # The kernel only moves levels, so it takes them as integers. It has no float16 otherwise.
+        # The kernel takes levels as integers, since it has no float16.
         flat = out.reshape(len(out), -1).view(bits)
-        return Canvas(rows, columns, (_CHANNELS[self.channels], planar, self.levels.view(bits), flat))
+        style = _CHANNELS[self.channels], planar, self.levels.view(bits), np.concatenate(self.scaling, axis=1)
+        return Canvas(rows, columns, style, flat)

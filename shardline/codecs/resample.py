@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy import uint64
 
-from shardline.codecs.vectors import TILE, transpose, weigher
+from shardline.codecs.vectors import LANES, TILE, scale, transpose, weigher
 from shardline.shards.chance import draw, uniform
 from shardline.shards.native import Array, Bytes, Ints, inner, int64, kernel
 
@@ -17,6 +17,10 @@ TOP, LEFT, HEIGHT, WIDTH, ROWS, COLUMNS, ROW, COLUMN, FLIP = range(9)
 DOWN, ACROSS, UPSIDE, SWAP, WINDOW = range(9, 14)
 WHOLE, CENTER, RANDOM = range(3)
 RGB, BGR, GREY = range(3)
+
+Style = tuple[int, bool, Array, Array]
+"""The order of the output's channels, whether they are planes, and their `levels[channel, value]` as integers. Then
+come each channel's multiplier and offset, which give the same levels as float32."""
 
 _TRIES = 10
 _BYTES, _CELL = 64, 3 * TILE
@@ -102,37 +106,35 @@ def _start(size: int, resized: int, output: int) -> int:
     """Return the first input that an output draws on."""
     if size == resized:
         return output
-    scale = size / resized
-    return max(0, min(math.floor((output + 0.5) * scale - max(scale, 1.0) + 0.5), size - _taps(size, resized)))
+    step = size / resized
+    return max(0, min(math.floor((output + 0.5) * step - max(step, 1.0) + 0.5), size - _taps(size, resized)))
 
 
 @inner
 def _filter(view: Ints, axis: int, starts: Ints, weights: Array) -> None:
     """Fill in Pillow's bilinear filter: each output's first input, counted in the window, and its weights."""
     size, resized, first = view[HEIGHT + axis], view[ROWS + axis], view[ROW + axis]
-    scale, taps = size / resized, _taps(size, resized)
+    step, taps = size / resized, _taps(size, resized)
     for i in range(view[DOWN + axis]):
-        start, centre, total = _start(size, resized, first + i), (first + i + 0.5) * scale, 0.0
+        start, centre, total = _start(size, resized, first + i), (first + i + 0.5) * step, 0.0
         starts[i] = view[axis] + start - view[WINDOW + axis]
         for tap in range(taps):
-            weights[i * taps + tap] = max(0.0, 1 - abs(start + tap + 0.5 - centre) / max(scale, 1.0))
+            weights[i * taps + tap] = max(0.0, 1 - abs(start + tap + 0.5 - centre) / max(step, 1.0))
             total += weights[i * taps + tap]
         for tap in range(taps):
             weights[i * taps + tap] /= total
 
 
 @kernel
-def resample(
-    pixels: Bytes, pitch: int, step: int, apart: int, view: Ints, order: int, planar: bool, levels: Array, out: Array
-) -> None:
-    """Write a view of an RGB image to `out`, as `levels[channel, value]`.
+def resample(pixels: Bytes, pitch: int, step: int, apart: int, view: Ints, style: Style, out: Array) -> None:
+    """Write a view of an RGB image to `out`.
 
     `pixels` begin at the corner of the view's window. Rows lie `pitch` apart, pixels `step` and channels `apart`.
     """
     rows, columns = view[DOWN], view[ACROSS]
     if view[HEIGHT] == view[ROWS] and view[WIDTH] == view[COLUMNS]:
         for row in range(rows):
-            _emit(pixels[row * pitch :], apart, step, view, row, order, planar, levels, out)
+            _emit(pixels[row * pitch :], apart, step, view, row, style, out)
         return
     span = step * (view[WINDOW + 3] - view[WINDOW + 1] - 1) + 2 * apart + 1
     tall, wide = _taps(view[HEIGHT], view[ROWS]), _taps(view[WIDTH], view[COLUMNS])
@@ -141,8 +143,12 @@ def resample(
     _filter(view, int64(0), tops, down)
     _filter(view, int64(1), lefts, across)
     line = -(-span // _BYTES) * _BYTES
-    lines, turned = np.zeros(TILE * line, np.float32), np.empty(TILE * line, np.float32)
-    cells = np.empty(_CELL * columns, np.uint32)
+    lines, turned = np.empty(TILE * line, np.float32), np.empty(TILE * line, np.float32)
+    # Leftover bits would be slow to compute with where they form denormal numbers.
+    for at in range(len(lines)):
+        lines[at] = 0
+    padded = -(-columns // TILE) * TILE
+    cells, finished = np.empty(_CELL * padded, np.uint32), np.empty(_CELL * padded, np.uint8)
     # A few output rows go together. Once they are transposed, a vector holds one pixel of each, so the pass across is
     # as wide as the pass down.
     for first in range(0, rows, TILE):
@@ -151,12 +157,15 @@ def resample(
             source, weights = pixels[tops[row] * pitch :], down[row * tall : (row + 1) * tall]
             _blend_rows(source, pitch, span, weights, lines[(row - first) * line :])
         for at in range(0, span, TILE):
-            transpose(turned, TILE * at, lines, at, line)
+            transpose(turned, TILE * at, TILE, lines, at, line)
         for column in range(columns):
             at = TILE * step * lefts[column]
             _weigh_cells(cells, _CELL * column, turned, at, TILE * step, TILE * apart, across, column * wide, wide)
+        for column in range(0, columns, TILE):
+            for channel in range(3):
+                transpose(finished, channel * padded + column, 3 * padded, cells, _CELL * column + TILE * channel, _CELL)
         for row in range(count):
-            _emit(cells[row:], TILE, _CELL, view, first + row, order, planar, levels, out)
+            _emit(finished[3 * padded * row :], padded, int64(1), view, first + row, style, out)
 
 
 @inner
@@ -170,14 +179,20 @@ def _blend_rows(source: Bytes, pitch: int, span: int, weights: Array, line: Arra
 
 
 @inner
-def _emit(
-    source: Array, apart: int, step: int, view: Ints, row: int, order: int, planar: bool, levels: Array, out: Array
-) -> None:
+def _emit(source: Bytes, apart: int, step: int, view: Ints, row: int, style: Style, out: Array) -> None:
     """Write one row of a view, whose pixels lie `step` apart in `source`, and their channels `apart`."""
-    rows, columns = view[DOWN], view[ACROSS]
+    rows, columns, (order, planar, levels, factors) = view[DOWN], view[ACROSS], style
     plane, unit = (rows * columns, 1) if planar or order == GREY else (1, 3)
     pitch, stride = (unit, unit * rows) if view[SWAP] else (unit * columns, unit)
     to = (rows - 1 - row if view[UPSIDE] else row) * pitch
+    if step == stride == 1 and order != GREY and columns >= LANES and (out.itemsize == 1 or out.itemsize == 4):
+        for channel in range(3):
+            start, end = (2 - channel if order == BGR else channel) * apart, columns - LANES
+            for column in range(0, columns, LANES):
+                at = min(column, end)
+                place = to + channel * plane + (end - at if view[FLIP] else at)
+                scale(out, place, source, start + at, view[FLIP], factors, 2 * channel)
+        return
     if view[FLIP]:
         to, stride = to + (columns - 1) * stride, -stride
     reds, greens, blues = source, source[apart:], source[2 * apart :]

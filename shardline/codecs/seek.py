@@ -42,7 +42,7 @@ def _build(data: Bytes, header: Ints) -> Bytes:
     (down, across), coded = jpeg.grid(header), len(data) - header[DATA]
     mcus = down * across
     stride = max(-(-mcus // max(coded // (8 * _FILE_PER_TABLE), 1)), across // _WORDS_ACROSS, 2)
-    books, blocks = np.empty(huffman.BOOKS, np.int32), np.empty(huffman.BLOCKS, np.int64)
+    books, blocks = np.empty(huffman.BOOKS, np.int64), np.empty(huffman.BLOCKS, np.int64)
     blocks = blocks[: huffman.prepare(data, header, books, blocks)]
     out = np.empty(8 * -(-mcus // stride), np.uint8)
     if coded < SMALLEST or stride > across or not len(blocks):

@@ -14,8 +14,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 TILE = 8
+LANES = 2 * TILE
 
 _BYTE, _INDEX, _WORD, _SINGLE = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType()
+_FLOATS = {types.float32: _SINGLE, types.float64: ir.DoubleType()}
 
 
 class _Call:
@@ -63,10 +65,11 @@ def put_word(context: Any, data: Any, at: Any, value: Any) -> Any:
 
 @intrinsic
 def move(context: Any, target: Any, to: Any, source: Any, at: Any, size: Any) -> Any:
-    """Copy bytes between arrays."""
+    """Copy elements between arrays."""
 
     def body(call: _Call, builder: Any, _: Any, to: Any, __: Any, at: Any, size: Any) -> None:
-        cgutils.raw_memcpy(builder, call.pointer(0, to, size, _BYTE), call.pointer(2, at, size, _BYTE), size, 1)
+        width = target.dtype.bitwidth // 8
+        cgutils.raw_memcpy(builder, call.pointer(0, to, size, _BYTE), call.pointer(2, at, size, _BYTE), size, width)
 
     return types.void(target, types.int64, source, types.int64, types.int64), _generator(body)
 
@@ -96,7 +99,7 @@ class Lanes:
         return other.value if isinstance(other, Lanes) else self.value.type([other] * self.count)
 
     def _apply(self, name: str, other: Any) -> "Lanes":
-        operation = getattr(self.builder, "f" * (self.value.type.element == _SINGLE) + name)
+        operation = getattr(self.builder, name if isinstance(self.value.type.element, ir.IntType) else f"f{name}")
         return Lanes(self.builder, operation(self.value, self._operand(other)))
 
     def __add__(self, other: Any) -> "Lanes":
@@ -133,10 +136,14 @@ class Lanes:
         return Lanes(self.builder, self.builder.shuffle_vector(self.value, other.value, chosen))
 
     def cast(self, old: Any, new: Any) -> "Lanes":
-        """Convert between numba's types. Floats must not be negative."""
-        kind = ir.VectorType(_SINGLE if new == types.float32 else ir.IntType(new.bitwidth), self.count)
-        if types.float32 in (old, new):
-            name = "bitcast" if old == new else "fptosi" if old == types.float32 else "uitofp"
+        """Convert between numba's types. A float loses its fraction in an integer, and must fit int32."""
+        if old == new:
+            return self
+        kind = ir.VectorType(_FLOATS.get(new) or ir.IntType(new.bitwidth), self.count)
+        if old in _FLOATS:
+            name = "fptrunc" if new in _FLOATS else "fptosi"
+        elif new in _FLOATS:
+            name = "sitofp" if old.signed else "uitofp"
         else:
             name = "trunc" if new.bitwidth < old.bitwidth else "sext" if old.signed else "zext"
         return Lanes(self.builder, getattr(self.builder, name)(self.value, kind))
@@ -159,6 +166,11 @@ class Cursor:
     def load(self, count: int, kind: Any) -> Lanes:
         value = self.builder.load(self._call.pointer(self._argument, self._at, count), align=1)
         return Lanes(self.builder, value).cast(self.dtype, kind)
+
+    def spread(self, count: int) -> Lanes:
+        """Load one element into all lanes."""
+        element = self.load(1, self.dtype)
+        return element.pick(element, [0] * count)
 
     def store(self, lanes: Lanes, kind: Any) -> None:
         pointer = self._call.pointer(self._argument, self._at, lanes.count)
@@ -201,11 +213,24 @@ def transposed(rows: list[Lanes]) -> list[Lanes]:
 
 
 @lanewise
-def transpose(target: Cursor, source: Cursor, pitch: Any) -> None:
-    """Write the columns of a square TILE, whose rows lie `pitch` apart, one after another."""
+def transpose(target: Cursor, to_pitch: Any, source: Cursor, pitch: Any) -> None:
+    """Write the columns of a square TILE as rows."""
     columns = transposed([row.load(TILE, source.dtype) for row in source.series(pitch, TILE)])
-    for place, column in zip(target.series(TILE, TILE), columns, strict=True):
+    for place, column in zip(target.series(to_pitch, TILE), columns, strict=True):
         place.store(column, source.dtype)
+
+
+@lanewise
+def scale(target: Cursor, source: Cursor, mirrored: Any, factors: Cursor) -> None:
+    """Write LANES bytes. A target of uint32 gets the bits of float32 `byte * factors[0] + factors[1]`."""
+    builder, values = target.builder, source.load(LANES, types.int32)
+    reverse = values.pick(values, list(reversed(range(LANES))))
+    values = Lanes(builder, builder.select(cgutils.is_not_null(builder, mirrored), reverse.value, values.value))
+    if target.dtype == types.uint32:
+        times, plus = ((factors + i).spread(LANES) for i in range(2))
+        floats = (values.cast(types.int32, types.float64) * times + plus).cast(types.float64, types.float32)
+        values = Lanes(builder, builder.bitcast(floats.value, values.value.type))
+    target.store(values, types.uint32)
 
 
 def weigher(vectors: int, lanes: int) -> Any:
@@ -219,8 +244,7 @@ def weigher(vectors: int, lanes: int) -> Any:
         builder, start = target.builder, ir.VectorType(_SINGLE, lanes)([0.5 * (target.dtype != types.float32)] * lanes)
         totals = [cgutils.alloca_once_value(builder, start) for _ in range(vectors)]
         with cgutils.for_range(builder, taps) as loop:
-            weight = (weights + loop.index).load(1, types.float32)
-            weight = weight.pick(weight, [0] * lanes)
+            weight = (weights + loop.index).spread(lanes)
             for total, part in zip(
                 totals, (source + builder.mul(loop.index, pitch)).series(apart, vectors), strict=True
             ):

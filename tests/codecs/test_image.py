@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import pickle
 
@@ -98,6 +99,9 @@ def test_scaling(options, dtype, formula):
     found = image(data)
     assert found.dtype == dtype
     np.testing.assert_allclose(found, formula(sl.Image(16, layout="HWC")(data)), atol=4 * np.finfo(dtype).eps)
+    planes = dataclasses.replace(image, size=(16, 37), layout="CHW", flip=True)
+    for seed in range(4):
+        assert np.array_equal(planes(data, seed).transpose(1, 2, 0), dataclasses.replace(planes, layout="HWC")(data, seed))
     assert image.unscaled()(data).dtype == np.uint8
 
 
