@@ -26,7 +26,7 @@ def _samples(width: int, height: int, quality: int, source: Source) -> Iterator[
 def workload(width: int, height: int, quality: int, count: int) -> Workload:
     return imaging.workload(
         Recipe((height, width), None, flip=True, batch=256),
-        lambda source: f"{width} x {height} cuts of {photos.origin(source)}",
+        lambda source: f"{width} x {height} cuts of {photos.origin_of_pictures(source)}",
         partial(_samples, width, height, quality),
         count,
         target=2,

@@ -53,6 +53,10 @@ def samples(source: Source) -> Iterator[Sample]:
         yield f"{index:09d}", files[label].read_bytes() if files else made[label], label
 
 
+def origin_of_pictures(source: Source) -> str:
+    return origin(replace(source, count=SYNTHETIC))
+
+
 def pictures(source: Source) -> list[Image.Image]:
     """Return some of the photos, decoded, for other workloads to make their images from."""
     few = samples(replace(source, count=SYNTHETIC))

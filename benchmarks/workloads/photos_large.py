@@ -34,7 +34,7 @@ def samples(source: Source) -> Iterator[Sample]:
 
 WORKLOAD = imaging.workload(
     replace(photos.RECIPE, batch=8),
-    lambda source: f"4000 x 3000 mosaics of {photos.origin(source)}",
+    lambda source: f"4000 x 3000 mosaics of {photos.origin_of_pictures(source)}",
     samples,
     count=192,
     target=2,

@@ -92,7 +92,6 @@ def _draw(
             drawn[i] = True
         else:
             strips.fill(0)
-    return drawn
 
 
 @inner

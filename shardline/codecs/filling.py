@@ -46,9 +46,7 @@ class Canvas(NamedTuple):
 
     def show(self, pixels: Bytes, view: Ints, row: int) -> None:
         pitch, (top, left) = 3 * pixels.shape[1], view[resample.WINDOW : resample.WINDOW + 2].tolist()
-        resample.resample(
-            pixels.reshape(-1)[top * pitch + 3 * left :], pitch, 3, 1, view, self.style, self.out[row]
-        )
+        resample.resample(pixels.reshape(-1)[top * pitch + 3 * left :], pitch, 3, 1, view, self.style, self.out[row])
 
 
 def fill(

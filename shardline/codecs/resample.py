@@ -163,7 +163,9 @@ def resample(pixels: Bytes, pitch: int, step: int, apart: int, view: Ints, style
             _weigh_cells(cells, _CELL * column, turned, at, TILE * step, TILE * apart, across, column * wide, wide)
         for column in range(0, columns, TILE):
             for channel in range(3):
-                transpose(finished, channel * padded + column, 3 * padded, cells, _CELL * column + TILE * channel, _CELL)
+                transpose(
+                    finished, channel * padded + column, 3 * padded, cells, _CELL * column + TILE * channel, _CELL
+                )
         for row in range(count):
             _emit(finished[3 * padded * row :], padded, int64(1), view, first + row, style, out)
 

@@ -25,12 +25,17 @@ _WORDS_ACROSS = 24
 _BIAS = 1024
 
 
+def may_apply(head: bytes | memoryview, size: int) -> bool:
+    """Tell from a file's first bytes and its size whether it may get a table."""
+    return SMALLEST <= size < _LARGEST and head[:2] == b"\xff\xd8"
+
+
 def table(data: bytes | memoryview) -> bytes | None:
     """Return the seek table of an image file, or None where none applies or pays.
 
     Only a scan that is sound from end to end gets one, so a table never hides what a full decode would report.
     """
-    if not SMALLEST <= len(data) < _LARGEST:
+    if not may_apply(data, len(data)):
         return None
     file = jpeg.as_array(data)
     header = jpeg.row_of(file)

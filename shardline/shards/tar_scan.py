@@ -1,7 +1,7 @@
 """Read a tar stream from front to back, in stretches, and refuse one that is cut or corrupt."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,11 +49,18 @@ class TarScan:
     """The stretches of a tar stream. Once they are read, `size` and `checksum` describe the whole stream.
 
     The stream begins `start` bytes into its file. All that lies before a fault is yielded before that is raised. Then
-    `fault` is the place of a bad header, or else the tar is cut: inside a file if it is `unfinished`.
+    `fault` is the place of a bad header, or else the tar is cut: inside a file if it is `unfinished`. A large file
+    is held whole if `wanted(its first bytes, its size)`.
     """
 
-    def __init__(self, stream: io.BufferedIOBase, shard: str, start: int = 0) -> None:
-        self._stream, self._shard = stream, shard
+    def __init__(
+        self,
+        stream: io.BufferedIOBase,
+        shard: str,
+        start: int = 0,
+        wanted: Callable[[memoryview, int], bool] | None = None,
+    ) -> None:
+        self._stream, self._shard, self._wanted = stream, shard, wanted
         self.size, self.unfinished = start, False
         self.fault: int | None = None
         self.checksum = xxhash.xxh64()
@@ -83,13 +90,18 @@ class TarScan:
             if (names := names + len(strings.buffers()[2])) > MOST_NAME_BYTES:
                 raise ShardError("its file names take over 1 GiB, which is the limit", "Divide it.", self._shard)
             present = np.minimum(sizes, held - starts)
-            checksums = xxh64.of_each(data, starts, present)
+            checksums, shown = xxh64.of_each(data, starts, present), data[:held]
             if resume > held:
-                head = view[starts[0] : starts[0] + present[0]] if count else b""
-                checksums[:] = self._finish(head, int(sizes.sum()) - len(head), resume - held, last)
+                head = view[starts[0] : starts[0] + present[0]] if count else view[:0]
+                if count and self._wanted and self._wanted(head, int(sizes[0])):
+                    shown = np.empty(resume, np.uint8)
+                    shown[:held], piece = data[:held], shown[held:]
+                else:
+                    piece = np.empty(min(resume - held, STRETCH), np.uint8)
+                checksums[:] = self._finish(head, int(sizes.sum()) - len(head), resume - held, piece.data, last)
             if count:
                 yield Stretch(
-                    keys, members, targets, entries[:count, TYPE].copy(), data[:held], base, starts, sizes, checksums
+                    keys, members, targets, entries[:count, TYPE].copy(), shown, base, starts, sizes, checksums
                 )
             if status != headers.MORE:
                 self.fault, (cause, remedy) = base + resume, _FAULTS[status]
@@ -112,9 +124,11 @@ class TarScan:
         self.size += done
         return done
 
-    def _finish(self, head: memoryview | bytes, unread: int, rest: int, name: tuple[str | None, str | None]) -> int:
-        """Pass the `rest` of a large file, `unread` bytes of which are content, and return its checksum."""
-        checksum, piece = xxhash.xxh64(head), memoryview(bytearray(min(rest, STRETCH)))
+    def _finish(
+        self, head: memoryview, unread: int, rest: int, piece: memoryview, name: tuple[str | None, str | None]
+    ) -> int:
+        """Pass the `rest` of a large file through `piece`, and return its checksum. `unread` bytes are content."""
+        checksum = xxhash.xxh64(head)
         while rest:
             count = self._read(piece[:rest])
             if not count:

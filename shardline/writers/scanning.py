@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from shardline.codecs import extensions
+from shardline.codecs import extensions, seek
 from shardline.errors import ShardError
 from shardline.shards import grouping, index, manifest
 from shardline.shards.catalog import UNCOUNTED
@@ -69,7 +69,9 @@ def scan(
         told = edges.size
 
     with place.store.stream(place.path, stat) as raw, files.unpacked(_tapped(raw, edges), url) as (stream, compressed):
-        tar = TarScan(stream if copy is None else _tapped(stream, copy), url)
+        tar = TarScan(
+            stream if copy is None else _tapped(stream, copy), url, wanted=seek.may_apply if seek_pool else None
+        )
         for stretch in tar:
             tabulator.add(stretch.members, stretch.data, stretch.base, stretch.starts, stretch.sizes, stretch.checksums)
             parts.append((stretch.keys, stretch.members, stretch.targets, pa.array(stretch.types)))

@@ -101,7 +101,9 @@ def test_scaling(options, dtype, formula):
     np.testing.assert_allclose(found, formula(sl.Image(16, layout="HWC")(data)), atol=4 * np.finfo(dtype).eps)
     planes = dataclasses.replace(image, size=(16, 37), layout="CHW", flip=True)
     for seed in range(4):
-        assert np.array_equal(planes(data, seed).transpose(1, 2, 0), dataclasses.replace(planes, layout="HWC")(data, seed))
+        assert np.array_equal(
+            planes(data, seed).transpose(1, 2, 0), dataclasses.replace(planes, layout="HWC")(data, seed)
+        )
     assert image.unscaled()(data).dtype == np.uint8
 
 

@@ -1,5 +1,6 @@
 import io
 import itertools
+import shutil
 
 import numpy as np
 import PIL.Image
@@ -8,6 +9,7 @@ import simplejpeg
 
 import shardline as sl
 from shardline.codecs import pictures, seek
+from shardline.shards import tar_scan
 from tests.codecs.photos import picture, real_photos, sampled, saved, upright, window, without_library
 from tests.support import python
 
@@ -120,3 +122,20 @@ def test_the_format_is_as_documented():
 
 def test_damage_stays_in_bounds_and_changes_no_result(tmp_path):
     python("-m", "tests.codecs.fuzz_images", 1500, env={"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)})
+
+
+def test_a_file_of_many_megabytes_gets_its_table_however_it_is_indexed(tmp_path):
+    data = saved(picture(600, 800).resize((4000, 3000)), quality=98)
+    assert len(data) > tar_scan.STRETCH
+    with sl.Writer(tmp_path / "written") as out:
+        for key in "ab":
+            out.write(key, {"jpg": data})
+            (tmp_path / "loose").mkdir(exist_ok=True)
+            (tmp_path / "loose" / f"{key}.jpg").write_bytes(data)
+    sl.pack_folder(tmp_path / "loose", tmp_path / "packed")
+    (tmp_path / "indexed").mkdir()
+    shutil.copy(next((tmp_path / "written").glob("*.tar")), tmp_path / "indexed")
+    sl.index_shards(tmp_path / "indexed")
+    for name in ("written", "packed", "indexed"):
+        assert b"".join(path.read_bytes() for path in (tmp_path / name).rglob("*.seek")) == 2 * seek.table(data)
+        assert [sample["jpg"] for sample in sl.open(tmp_path / name)] == [data, data]
