@@ -5,7 +5,7 @@ import multiprocessing
 import os
 
 import pytest
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 
 import shardline as sl
 from shardline.pipelines.ranks import SharedEpoch, Worker
@@ -36,6 +36,21 @@ def test_workers_give_the_loaders_own_batches_epoch_after_epoch(kind, workers, p
     wrapped.set_epoch(1)
     direct.set_epoch(1)
     assert len(outer) == len(direct) and epochs(outer, 1) == epochs(direct, 1)
+
+
+class Relabelled(IterableDataset):
+    def __init__(self, build, early):
+        self.build, self.loader = build, build() if early else None
+
+    def __iter__(self):
+        for batch in self.build() if self.loader is None else self.loader:
+            yield {"numbers": batch["__index__"]}
+
+
+@pytest.mark.parametrize("early", [False, True])
+def test_a_loader_inside_the_callers_own_dataset_repeats_no_sample(early):
+    outer = wrap(Relabelled(lambda: loader_of("batch-shuffled", shards()), early), 3)
+    assert sorted(number for batch in outer for number in batch["numbers"].tolist()) == list(range(len(shards())))
 
 
 def test_spawned_workers_take_lambdas_and_the_rank_of_their_parent(monkeypatch):

@@ -1,6 +1,8 @@
 """What each kind of plan promises beyond the common contract."""
 
+import gzip
 import itertools
+import re
 from collections import Counter
 
 import msgspec
@@ -129,6 +131,16 @@ def test_balanced_with_cameras_follows_an_anchor_with_other_cameras(people, epoc
         own = set(np.flatnonzero(person == person[anchor]))
         pool = {at for at in own if camera[at] != camera[anchor]} or own - {anchor} or own
         assert set(others) <= pool and len(set(others)) == min(len(pool), 3)
+
+
+def test_balanced_epochs_of_market_1501_are_as_full_as_the_rules_allow(tmp_path):
+    names = gzip.decompress(shared("reid", "market1501", "train.txt.gz").read_bytes()).decode()
+    person, camera = np.array(re.findall(r"(\d{4})_c(\d)", names), int).T
+    data = with_columns(tmp_path, person=person, camera=camera).shuffle()
+    (naive,), (aware,) = (positions(data.balanced("person", 16, 4, camera=name)) for name in (None, "camera"))
+    # fast-reid's samplers make 183 or 184 batches of up to 11,749 images, and 46 batches of 736 people.
+    assert len(naive) >= 184 and len(np.unique(naive)) >= 11_749
+    assert (len(aware), len(np.unique(person[aware]))) == (46, 736)
 
 
 @pytest.mark.parametrize("world", [1, 4, 16])
