@@ -31,7 +31,7 @@ def write(
         paths = folder / name, _index_of(folder, name)
         if number < len(kinds):
             table = pa.table({index.KEY: np.arange(len(lengths)).astype(str), column: lengths})
-            paths[1].write_bytes(data := index.encode(table))
+            paths[1].write_bytes(data := index.encode(table, name))
             with paths[0].open("wb") as file:
                 file.truncate(len(lengths) * sample_bytes)
             known = {"index": xxhash.xxh64_hexdigest(data), "index_bytes": len(data), "lengths": index.summarise(table)}
