@@ -17,7 +17,7 @@ from shardline.writers import classes as naming
 from shardline.writers import protos
 from shardline.writers.labelled import FRAMES, MEND, Boxes, Record, blaming, raw_pixels
 from shardline.writers.lmdb_file import Database
-from shardline.writers.packing import MANY_SAMPLES, Options, Packed, pack
+from shardline.writers.packing import Options, Packed, many_and_small, pack
 from shardline.writers.parts import File, source_path
 
 _Read = tuple[Any, dict[str, Any], Boxes | None]
@@ -84,7 +84,8 @@ def _pack(
     with blaming(first.place):
         *_, boxes = read(first.read(), frame)
     names, named = naming.given_or_beside(classes, os.path.dirname(file.path), int(boxes is not None))
-    return pack(records(named), out, metadata=naming.listed(names), processes=database.count >= MANY_SAMPLES, **options)
+    processes = many_and_small(database.count, file.size)
+    return pack(records(named), out, metadata=naming.listed(names), processes=processes, **options)
 
 
 def _parse(read: Callable[[bytes, str], _Read], name: str, frame: str, data: bytes) -> tuple[Any, ...]:

@@ -17,7 +17,7 @@ from shardline.errors import SourceError, one_of
 from shardline.storage import files, sources, text
 from shardline.writers import classes as naming
 from shardline.writers.labelled import FRAMES, MEND, Boxes, Labelled, blaming, file_below
-from shardline.writers.packing import MANY_SAMPLES, Options, Packed, pack
+from shardline.writers.packing import Options, Packed, many_and_small, pack
 from shardline.writers.parts import key_for, source_path
 
 _IMAGES = "Check the file's name, and name the folder of the images with images= (--images)."
@@ -68,7 +68,8 @@ def pack_coco(
     one_of("frame", frame, FRAMES)
     path = _annotations(source_path(source))
     parts, metadata = _parts(path, _load(path), images, keep_ids, frame)
-    packed = pack(parts, out, metadata=metadata, processes=len(parts) >= MANY_SAMPLES, **options)
+    processes = many_and_small(len(parts), sum(part.size for part in parts))
+    packed = pack(parts, out, metadata=metadata, processes=processes, **options)
     if any(part.boxes and len(part.boxes.labels) for part in parts):
         return packed
     return replace(packed, notes=[*packed.notes, "The file has no `annotations`, so no image has a box."])

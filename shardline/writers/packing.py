@@ -30,6 +30,8 @@ from shardline.writers.writer import SHARD_SIZE
 
 # With this many samples the Python for each outweighs the start of processes, which do not share a GIL.
 MANY_SAMPLES = 50_000
+# From this size on, a sample's time goes into work that threads share, and each process would cost 200 MB.
+_LARGE_SAMPLE = 64 << 10
 
 
 class Options(TypedDict, total=False):
@@ -100,6 +102,11 @@ def pack(
         keys.finish()
         staging.publish(entries, dict(metadata))
     return Packed(sum(e.samples for e in entries), len(entries), sum(e.bytes for e in entries), metadata)
+
+
+def many_and_small(count: int, size: int) -> bool:
+    """Tell whether `count` samples of `size` bytes in all are worth packing in processes."""
+    return count >= MANY_SAMPLES and size < count * _LARGE_SAMPLE
 
 
 def _jobs(parts: Iterable[Part], limit: int) -> Iterator[tuple[list[Part], int]]:

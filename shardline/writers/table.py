@@ -15,7 +15,7 @@ from shardline.storage import sources
 from shardline.writers import classes as naming
 from shardline.writers import table_file
 from shardline.writers.labelled import FRAMES, Boxes, Labelled, blaming, file_below
-from shardline.writers.packing import MANY_SAMPLES, Options, Packed, pack
+from shardline.writers.packing import Options, Packed, many_and_small, pack
 from shardline.writers.parts import File, as_text, key_for, shuffle_by_key, source_path
 from shardline.writers.table_file import Table, plain
 
@@ -108,7 +108,8 @@ def pack_table(
     by_class = not corners and 1 < runs == len(set(labels.values())) < len(parts)
     if by_class if shuffle is None else shuffle:
         shuffle_by_key(parts, seed)
-    packed = pack(parts, out, metadata=metadata, processes=len(parts) >= MANY_SAMPLES, **options)
+    processes = many_and_small(len(parts), sum(part.size for part in parts))
+    packed = pack(parts, out, metadata=metadata, processes=processes, **options)
     return replace(packed, notes=[*packed.notes, *notes])
 
 

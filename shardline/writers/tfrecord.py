@@ -17,7 +17,7 @@ from shardline.storage import files, sources
 from shardline.writers import classes as naming
 from shardline.writers import protos, tfrecord_file
 from shardline.writers.labelled import FRAMES, MEND, Boxes, Record, blaming, raw_pixels
-from shardline.writers.packing import MANY_SAMPLES, Options, Packed, pack
+from shardline.writers.packing import Options, Packed, many_and_small, pack
 from shardline.writers.parts import File
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -93,8 +93,8 @@ def pack_tfrecord(
             yield record
         metadata.update(naming.listed(names))
 
-    many = sum(file.size for file in found) >= MANY_SAMPLES * first.length
-    packed = pack(records(), out, metadata=metadata, processes=many, **options)
+    size = sum(file.size for file in found)
+    packed = pack(records(), out, metadata=metadata, processes=many_and_small(size // first.length, size), **options)
     return replace(packed, left_out=left_out, notes=[*packed.notes, *notes])
 
 

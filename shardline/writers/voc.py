@@ -16,7 +16,7 @@ from shardline.errors import SourceError, one_of
 from shardline.storage import files, sources, text
 from shardline.writers import classes as naming
 from shardline.writers.labelled import FRAMES, Boxes, Labelled, blaming
-from shardline.writers.packing import MANY_SAMPLES, Options, Packed, pack
+from shardline.writers.packing import Options, Packed, many_and_small, pack
 from shardline.writers.parts import File, as_text, key_for, source_path
 
 LARGEST_XML = 16 << 20
@@ -81,7 +81,8 @@ def pack_voc(
         notes.append(f"Images with no XML file were packed with no boxes: {len(bare)}, such as {bare[0]!r}.")
     if early and origin:
         notes.append(f"Boxes that start before pixel 1: {early}. If your tool counts from 0, give origin=0 (--origin).")
-    packed = pack(parts, out, metadata=numbering.metadata, processes=len(parts) >= MANY_SAMPLES, **options)
+    processes = many_and_small(len(parts), sum(part.size for part in parts))
+    packed = pack(parts, out, metadata=numbering.metadata, processes=processes, **options)
     return replace(packed, notes=[*packed.notes, *notes])
 
 

@@ -118,7 +118,7 @@ def test_a_bad_file_is_named(tmp_path, words):
 
 def test_processes_write_the_same_bytes_and_tensorflow_stays_out(tmp_path):
     script = """if True:
-        import sys, shardline as sl, shardline.writers.tfrecord as module
+        import sys, shardline as sl, shardline.writers.packing as module
         sl.pack_tfrecord(sys.argv[1], "threads", shard_size="8KB", workers=1)
         module.MANY_SAMPLES = 1
         sl.pack_tfrecord(sys.argv[1], "processes", shard_size="8KB", workers=2)
