@@ -3,6 +3,7 @@
 import argparse
 import os
 import resource
+import shutil
 import tempfile
 from collections import defaultdict
 from contextlib import ExitStack, closing
@@ -58,7 +59,7 @@ class Race:
         names = sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
         for file in names:
             self.client.put_object(Bucket=programs.PUBLIC, Key=f"{prefix}/{file}", Body=(folder / file).read_bytes())
-        self.remotes[name] = Remote(f"s3://{programs.PUBLIC}/{prefix}", self.proxy.url, names, self.caches)
+        self.remotes[name] = Remote(f"s3://{programs.PUBLIC}/{prefix}", self.proxy.url, names, self.caches / name)
         os.sync()
         # The first run loads code.
         self._cold(process, {option: values[0] for option, values in OPTIONS[name].items()})
@@ -66,7 +67,11 @@ class Race:
         self._cold(process, self.settings[name])
 
     def _cold(self, process: Process, settings: Settings, **how: object) -> tuple[float, float]:
-        remote = replace(self.remotes[process.name], cache=Path(tempfile.mkdtemp(dir=self.caches)), **how)
+        last = self.remotes[process.name]
+        shutil.rmtree(last.cache, ignore_errors=True)
+        # LitData's state names its cache folder, and Mosaic refuses one that its process has used before.
+        cache = last.cache if how.get("state") and process.name == "litdata" else tempfile.mkdtemp(dir=self.caches)
+        remote = self.remotes[process.name] = replace(last, cache=Path(cache), **{"state": None, "rank": None, **how})
         self.proxy.reset()
         return process.call("time_cold", remote, self.contest.source, settings)
 

@@ -63,7 +63,7 @@ def _shardline(library: ModuleType, folder: Path, source: Source) -> Job:
 
 WORKLOAD = Workload(
     describe=lambda source: (
-        f"documents of {SHORTEST} to {LONGEST:,} int32 tokens, in batches of {BATCH} rows of {LENGTH:,} (rates are rows)"
+        f"documents of {SHORTEST} to {LONGEST:,} int32 tokens, in batches of {BATCH} rows of {LENGTH:,}, by row"
     ),
     count=60_000,
     target=2,
