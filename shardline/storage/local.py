@@ -103,7 +103,7 @@ class _Lock:
         for link in filter(os.path.islink, [self._hidden, path, *map(os.path.normpath, folders)]):
             raise WriteError(f"{link!r} is a link, which may lead out of the dataset", "Remove the link.")
         self._file = files.lock(path, taken)
-        for folder in (self._hidden, os.path.dirname(self._hidden)):
+        for folder in (self._hidden, os.path.dirname(self._hidden), *folders):
             files.remove_partial(folder)
 
     @staticmethod

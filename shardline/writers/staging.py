@@ -70,7 +70,10 @@ class Staging:
     def publish(self, entries: list[Entry], metadata: dict[str, Any]) -> None:
         data, names = Manifest(entries, metadata).encode(), {entry.name for entry in entries}
         self.confirm()
-        moves = []
+        moves, ready = [], self._stage / "manifest"
+        if self._store.local:
+            # A disk that is full must be noticed while the old dataset still stands.
+            ready.write(data)
         if not self._straight:
             self._mark()
             self._store.remove([self._manifest.path])
@@ -82,7 +85,10 @@ class Staging:
         self._store.remove(self._final(e.name)[2].path for e in entries if e.name in self._old and not e.annex)
         self._store.move(moves)
         self.confirm()
-        self._manifest.write(data)
+        if self._store.local:
+            self._store.move([(ready.path, self._manifest.path)])
+        else:
+            self._manifest.write(data)
         self._store.remove([self._marker.path])
         self._straight = False
         self.release()

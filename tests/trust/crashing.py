@@ -153,6 +153,7 @@ def main(kind, fault, count, root):
                     left = "new" if found == new else "old"
                 except sl.ShardlineError:
                     assert status != DONE
+                    assert not (old and fault == "tmpfs" and kind != "index"), "a full disk cost the old dataset"
                     left = "an error"
             counts[{DONE: "finished", REFUSED: "refused"}.get(status, "killed") + f", left {left}"] += 1
             job()
