@@ -97,6 +97,6 @@ def _index_one(
         annex.write(new.annex)
     same = old and (old.checksum, old.edges, old.bytes) == (new.entry.checksum, new.entry.edges, new.entry.bytes)
     if old and sound and same:
-        new = new.with_columns_of(index.read())
+        new = new.with_columns_of(index.read(), old)
     index.write(new.table)
     return new.entry

@@ -31,9 +31,9 @@ class Indexed(NamedTuple):
     """The index file."""
     annex: bytes
 
-    def with_columns_of(self, older: bytes) -> "Indexed":
+    def with_columns_of(self, older: bytes, entry: Entry) -> "Indexed":
         """Take over the columns that a writer gave an older index of the same shard. They are in no tar."""
-        table, old = (index.load(data, self.entry, self.entry.name, list) for data in (self.table, older))
+        table, old = (index.load(*own, entry.name, list) for own in ((self.table, self.entry), (older, entry)))
         for name in old.column_names:
             if name not in table.column_names and index.ANNEX + "." not in name:
                 table = table.append_column(name, old[name])

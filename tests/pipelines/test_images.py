@@ -7,6 +7,7 @@ import shardline as sl
 from shardline.codecs import pictures
 from shardline.collators.layout import Assembly
 from shardline.shards import chance
+from tests.cloud.data import CROPS, write_photos
 from tests.codecs.photos import picture, saved
 
 CROP = sl.Image((24, 40), "random", flip=True, mean=0.5, std=0.25, scale=(0.05, 0.5), member="jpg;png;jpg.gz")
@@ -84,3 +85,11 @@ def test_images_of_their_own_size_are_padded(tmp_path):
     (batch,) = data.batch(2).decode({"jpg": sl.Image(layout="HWC")}).pad().prefetch(to="numpy")
     assert batch["jpg"].shape == (2, 9, 12, 3) and batch["jpg_lengths"].tolist() == [5, 9]
     assert np.array_equal(batch["jpg"][0, :5], pictures.decode(data[0]["jpg"]))
+
+
+def test_indexing_again_can_drop_and_restore_the_seek_tables(tmp_path):
+    write_photos(tmp_path, 3, "1GB")
+    for tables in (False, True):
+        (entry,) = sl.index_shards(tmp_path, force=True, seek_tables=tables)
+        assert bool(entry.annex) == tables
+        assert len(next(iter(sl.open(tmp_path).batch(3).decode(CROPS).prefetch(to="numpy")))["jpg"]) == 3
