@@ -118,7 +118,8 @@ class Staging:
         self._marker.write(msgspec.json.encode([name for name in self._old if not _OUR_NAME.fullmatch(name)]))
 
     def _remove_shards(self, names: set[str]) -> None:
-        self._store.remove(file.path for name in sorted(names) for file in self._final(name))
+        # A tar goes last, since a later run finds the rest of a shard's files by it.
+        self._store.remove(file.path for name in sorted(names) for file in reversed(self._final(name)))
 
     def _replaceable(self, overwrite: bool) -> tuple[list[str], bool]:
         """Return the shards that publishing removes, only ever a dataset's, and whether that one is finished."""
