@@ -9,13 +9,13 @@ from collections.abc import Callable
 import numpy as np
 from numpy import uint64
 
-from shardline.codecs import huffman, jpeg, seek
+from shardline.codecs import huffman, jpeg, pictures, seek
 from shardline.codecs.blocks import convert, transform, widen
 from shardline.codecs.huffman import PAIR
 from shardline.codecs.jpeg import COMPONENTS, DATA, HEIGHT, TABLES, TALL, WIDE, WIDTH
 from shardline.codecs.resample import WINDOW, Style, resample
 from shardline.codecs.vectors import LANES, move, word
-from shardline.shards.native import Array, Bytes, Ints, inner, int64, kernel
+from shardline.shards.native import Array, Bytes, Ints, brief_kernel, inner, int64, kernel
 
 # Each component has a plane of samples: a ring of its latest rows, and then one row at the image's full resolution.
 # Rows have a margin on both sides, which vectors may run into.
@@ -39,25 +39,39 @@ def draw(
     room: Callable[[int], Bytes],
     style: Style,
     out: Array,
-) -> Array:
-    """Write each file's view to its row of `out`, as `resample` does. Return which files were drawn."""
-    drawn, usual = np.zeros(len(headers), np.bool_), headers[:, jpeg.USUAL]
-    if usual.any():
-        top, left, bottom, right = views[:, WINDOW:].T * usual
-        sizes = (bottom - top) * 3 * (right - left + LANES) + (cuts[1:] - cuts[:-1]) * usual
-        # The MCUs around a window add up to two of the widest kind to it, and a pair of blocks one more block.
-        width = (int((right - left).max()) + 72) // LANES * LANES + LANES
-        work = (
-            np.empty(huffman.BOOKS, np.int64),
-            np.empty(huffman.BLOCKS, np.int64),
-            np.empty(3 * PAIR, np.int32),
-            np.empty(huffman.STATE, np.int64),
-            room(int(sizes.max()) + huffman.SLACK),
-            np.zeros((jpeg.MOST_BLOCKS, 8 * width), np.int16),
-            np.empty((3 * _PLANE, width + 2 * _MARGIN), np.uint8),
-        )
-        _draw(files, cuts, headers, tables, table_cuts, views, work, style, out, drawn)
-    return drawn
+) -> list[int]:
+    """Write each file's view to its row of `out`, as `resample` does. Return the files that were left undrawn."""
+    undrawn = np.empty(len(headers), np.int64)
+    size, width = _needs(cuts, headers, views, pictures.MOST_PIXELS)
+    if not size:
+        return list(range(len(headers)))
+    work = (
+        np.empty(huffman.BOOKS, np.int64),
+        np.empty(huffman.BLOCKS, np.int64),
+        np.empty(3 * PAIR, np.int32),
+        np.empty(huffman.STATE, np.int64),
+        room(size),
+        np.empty((jpeg.MOST_BLOCKS, 8 * width), np.int16),
+        np.empty((3 * _PLANE, width + 2 * _MARGIN), np.uint8),
+    )
+    rows: list[int] = undrawn[
+        : _draw(files, cuts, headers, tables, table_cuts, views, work, style, out, undrawn)
+    ].tolist()
+    return rows
+
+
+@brief_kernel
+def _needs(cuts: Ints, headers: Ints, views: Ints, most_pixels: int) -> tuple[int, int]:
+    """Return the bytes of scratch memory and the width of the planes. Mark files over the limit as unusual."""
+    size = widest = 0
+    for i in range(len(headers)):
+        headers[i, jpeg.USUAL] &= headers[i, HEIGHT] * headers[i, WIDTH] <= most_pixels
+        if headers[i, jpeg.USUAL]:
+            rows, columns = views[i, WINDOW + 2] - views[i, WINDOW], views[i, WINDOW + 3] - views[i, WINDOW + 1]
+            size = max(size, 3 * rows * (columns + LANES) + cuts[i + 1] - cuts[i] + huffman.SLACK)
+            widest = max(widest, columns)
+    # The MCUs around a window add up to two of the widest kind to it, and a pair of blocks one more block.
+    return size, (widest + 72) // LANES * LANES + LANES
 
 
 @kernel
@@ -71,14 +85,17 @@ def _draw(
     work: tuple[Array, ...],
     style: Style,
     out: Array,
-    drawn: Array,
-) -> None:
+    undrawn: Ints,
+) -> int:
     books, blocks, steps, state, scratch, strips, planes = work
-    prepared, count = files[:0], 0
+    prepared, count, left, clean = files[:0], 0, 0, False
     for i in range(len(headers)):
         data, header, window = files[cuts[i] : cuts[i + 1]], headers[i], views[i, WINDOW:]
+        undrawn[left], left = i, left + 1
         if not header[jpeg.USUAL]:
             continue
+        if not clean:
+            strips.fill(0)
         # Small images mostly share their tables, which take longer to prepare than one image takes to decode.
         if not _same(data[header[TABLES] : header[DATA]], prepared):
             prepared, count = data[header[TABLES] : header[DATA]], huffman.prepare(data, header, books, blocks)
@@ -87,11 +104,11 @@ def _draw(
         size = 3 * apart * (window[2] - window[0])
         pixels, bits = scratch[:size], scratch[size:]
         parts = books, blocks[:count], steps, state, bits, strips, planes
-        if count and _decode(data, header, table, window, parts, pixels, apart):
+        clean = count > 0 and _decode(data, header, table, window, parts, pixels, apart)
+        if clean:
             resample(pixels, 3 * apart, int64(1), apart, views[i], style, out[i])
-            drawn[i] = True
-        else:
-            strips.fill(0)
+            left -= 1
+    return left
 
 
 @inner

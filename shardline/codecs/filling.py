@@ -1,5 +1,6 @@
 """Decode many image files into the rows of a batch: usual JPEGs all in one kernel, and the rest by a library."""
 
+import itertools
 import threading
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -58,17 +59,16 @@ def fill(
     seeds: Ints,
 ) -> dict[int, Exception]:
     """Draw the files `files[cuts[i] : cuts[i + 1]]`, and return the errors by row."""
-    headers = jpeg.headers(files, cuts)
-    orientations, stored = headers[:, jpeg.ORIENTATION].copy(), np.maximum(headers[:, : jpeg.ORIENTATION], 1)
-    headers[stored[:, 0] * stored[:, 1] > pictures.MOST_PIXELS, jpeg.USUAL] = 0
-    sizes = np.where(orientations[:, None] > 4, stored[:, ::-1], stored)
+    headers, sizes = jpeg.headers(files, cuts)
+    orientations = headers[:, jpeg.ORIENTATION].copy()
     views = resample.views(place(sizes, seeds), sizes, orientations, canvas.rows, canvas.columns)
-    joined, table_cuts = jpeg.as_array(b"".join(filter(None, tables))), np.zeros(len(cuts), np.int64)
+    joined = np.frombuffer(b"".join(filter(None, tables)), np.uint8)
+    table_cuts = np.zeros(len(cuts), np.int64)
     if len(joined):
-        np.cumsum([len(table or b"") for table in tables], out=table_cuts[1:])
-    drawn = baseline.draw(files, cuts, headers, joined, table_cuts, views, _scratch, canvas.style, canvas.out)
+        table_cuts[1:] = list(itertools.accumulate(len(table or b"") for table in tables))
+    left = baseline.draw(files, cuts, headers, joined, table_cuts, views, _scratch, canvas.style, canvas.out)
     errors = {}
-    for row in np.flatnonzero(~drawn).tolist():
+    for row in left:
         try:
             pixels, orientation = pictures.as_stored(files[cuts[row] : cuts[row + 1]], headers[row], _scratch)
             if (size := pixels.shape[:2]) == (headers[row, jpeg.HEIGHT], headers[row, jpeg.WIDTH]):

@@ -129,8 +129,7 @@ class Image:
 
     def place(self, sizes: Ints, seeds: Ints) -> Ints:
         """Return the crop and the flip of images of `sizes` (height, width), in the form that `resample` names."""
-        limits = np.array([*self.scale, *self.ratio, 0.5 * self.flip], float)
-        return resample.place(sizes, seeds, _CROPS[self.crop], *self.sides, self.resize or 0, limits)
+        return resample.place(sizes, seeds, _CROPS[self.crop], *self.sides, self.resize or 0, self._limits)
 
     def render(self, pixels: Bytes, placed: Ints, out: Array | None = None) -> Array:
         """Write a placement of RGB `pixels` into `out`, or into a new array."""
@@ -158,13 +157,20 @@ class Image:
             raise errors[0]
         return out
 
+    @functools.cached_property
+    def _limits(self) -> Array:
+        return np.array([*self.scale, *self.ratio, 0.5 * self.flip], float)
+
+    @functools.cached_property
+    def _style(self) -> resample.Style:
+        # The kernel takes levels as integers, since it has no float16.
+        levels = self.levels.view(f"u{self.levels.itemsize}")
+        return _CHANNELS[self.channels], self.layout == "CHW", levels, np.concatenate(self.scaling, axis=1)
+
     def _canvas(self, out: Array, height: int = 0, width: int = 0) -> Canvas:
         shape, dtype = self.shape(height, width), self.levels.dtype
         if out.shape[1:] != shape or out.dtype != dtype or not out.flags.c_contiguous:
             raise UsageError(f"out holds {out.dtype} of {out.shape[1:]}", f"Give contiguous {dtype} of {shape}.")
-        planar, bits = self.layout == "CHW", f"u{out.itemsize}"
+        _, planar, levels, _ = self._style
         rows, columns = out.shape[2:] if planar else out.shape[1:3]
-        # The kernel takes levels as integers, since it has no float16.
-        flat = out.reshape(len(out), -1).view(bits)
-        style = _CHANNELS[self.channels], planar, self.levels.view(bits), np.concatenate(self.scaling, axis=1)
-        return Canvas(rows, columns, style, flat)
+        return Canvas(rows, columns, self._style, out.reshape(len(out), -1).view(levels.dtype))

@@ -50,18 +50,20 @@ def header_of(data: Buffer) -> Header | None:
 
 
 def row_of(data: Bytes) -> Ints:
-    return headers(data, np.array([0, len(data)]))[0]
+    return headers(data, np.array([0, len(data)]))[0][0]
 
 
 @kernel
-def headers(files: Bytes, cuts: Ints) -> Ints:
-    """Return the header of each file `files[cuts[i] : cuts[i + 1]]`."""
-    found = np.zeros((len(cuts) - 1, FIELDS), np.int64)
+def headers(files: Bytes, cuts: Ints) -> tuple[Ints, Ints]:
+    """Return the header of each file `files[cuts[i] : cuts[i + 1]]`, and its height and width once upright, or ones."""
+    found, sizes = np.zeros((len(cuts) - 1, FIELDS), np.int64), np.zeros((len(cuts) - 1, 2), np.int64)
     for i in range(len(found)):
         if not _parse(files[cuts[i] : cuts[i + 1]], found[i]):
             for field in range(FIELDS):
                 found[i, field] = 0
-    return found
+        for axis in range(2):
+            sizes[i, axis] = max(found[i, axis ^ (found[i, ORIENTATION] > 4)], 1)
+    return found, sizes
 
 
 @kernel

@@ -7,7 +7,7 @@ from numpy import uint64
 
 from shardline.codecs.vectors import LANES, TILE, scale, transpose, weigher
 from shardline.shards.chance import draw, uniform
-from shardline.shards.native import Array, Bytes, Ints, inner, int64, kernel
+from shardline.shards.native import Array, Bytes, Ints, brief_kernel, inner, int64, kernel
 
 # The columns of a placement. The box at (TOP, LEFT) of size (HEIGHT, WIDTH) is resized to (ROWS, COLUMNS). The output
 # is the part of that from (ROW, COLUMN) on, mirrored if FLIP.
@@ -27,7 +27,7 @@ _BYTES, _CELL = 64, 3 * TILE
 _weigh_rows, _weigh_one, _weigh_cells = weigher(4, _BYTES // 4), weigher(1, 1), weigher(3, TILE)
 
 
-@kernel
+@brief_kernel
 def place(sizes: Ints, seeds: Ints, crop: int, rows: int, columns: int, side: int, limits: Array) -> Ints:
     """Return a placement for each image (height, width). With no `rows`, each keeps its size.
 
@@ -70,7 +70,7 @@ def _random_box(placed: Ints, seed: int, limits: Array) -> None:
     placed[TOP], placed[LEFT] = (height - placed[HEIGHT]) // 2, (width - placed[WIDTH]) // 2
 
 
-@kernel
+@brief_kernel
 def views(placements: Ints, sizes: Ints, orientations: Ints, rows: int, columns: int) -> Ints:
     """Return the view for each placement in an upright image of `sizes`. Only the output is then turned."""
     found = np.zeros((len(placements), WINDOW + 4), np.int64)

@@ -31,7 +31,7 @@ def outcomes(image, files, tables=()):
 
 
 def by_library(image, files):
-    with mock.patch.object(baseline, "draw", return_value=np.zeros(len(files), bool)):
+    with mock.patch.object(baseline, "draw", return_value=range(len(files))):
         return outcomes(image, files)
 
 
