@@ -2,6 +2,7 @@
 
 import contextlib
 import operator
+import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -16,7 +17,8 @@ class ShardlineError(Exception):
         self.cause, self.remedy, self.shard, self.key, self.member = cause, remedy, shard, key, member
 
     def __str__(self) -> str:
-        places = {"shard": self.shard, "key": self.key, "member": self.member}
+        other = isinstance(self, SourceError) and not re.search(r"\.t(ar|gz|bz2|xz)\b", str(self.shard), re.IGNORECASE)
+        places = {"source" if other else "shard": self.shard, "key": self.key, "member": self.member}
         where = ", ".join(f"{name} {value!r}" for name, value in places.items() if value is not None)
         return f"{where}{': ' if where else ''}{self.cause}. {self.remedy}"
 

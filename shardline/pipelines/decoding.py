@@ -102,6 +102,6 @@ def _undecodable(rows: Rows, row: int, member: Member, cause: Exception) -> Deco
 def _missing(rows: Rows, row: int, member: str) -> DecodeError:
     return DecodeError(
         f"is missing (the sample has {', '.join(rows.members_of(row))})",
-        f"Name the members in decode({{...}}), with alternatives as in member='jpg;png', or {_SKIPPING}.",
+        f"Name its members in decode({{...}}) or in the collator, with alternatives as in 'jpg;png', or {_SKIPPING}.",
         *rows.origin(row, member),
     )
