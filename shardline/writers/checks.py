@@ -13,7 +13,7 @@ from shardline.shards.native import Array
 
 LONGEST_KEY = 4096
 
-_RECENT_KEYS = 1 << 20
+RECENT_KEYS = 1 << 20
 INDEX_SUFFIXES = ("offset", "bytes", "checksum", "shape", "dtype", "length", "last_length", "width", "height")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _UNWRITABLE = re.compile("[\0\ud800-\udfff]")
@@ -33,7 +33,7 @@ class Keys:
             check_key(key)
         if key in self.recent:
             raise _repeated(key)
-        if len(self.recent) >= _RECENT_KEYS:
+        if len(self.recent) >= RECENT_KEYS:
             self.settle()
 
     def add_all(self, keys: list[str]) -> None:
@@ -41,7 +41,7 @@ class Keys:
         for key in self.recent.intersection(keys):
             raise _repeated(key)
         self.recent.update(keys)
-        if len(self.recent) >= _RECENT_KEYS:
+        if len(self.recent) >= RECENT_KEYS:
             self.settle()
 
     def settle(self) -> None:

@@ -5,10 +5,11 @@ from typing import Any
 
 from shardline.codecs.extensions import encoder_for
 from shardline.errors import WriteError, explain
-from shardline.shards.tar_write import stored_size
+from shardline.shards.tar_headers import BLOCK
 from shardline.writers import checks
 
 _Order = tuple[list[tuple[str, str, dict[type, Any]]], list[str]]
+_ROUNDING, _BLOCKS = 2 * BLOCK - 1, -BLOCK
 _ORIGINS = ("__key__", "__url__", "__local_path__")
 
 
@@ -24,15 +25,19 @@ class Encoder:
         self, key: str, members: Mapping[str, Any], columns: dict[str, Any]
     ) -> tuple[list[str], list[bytes], int]:
         """Return the members' names with their dots, their bytes, and the room that they take in a tar."""
-        contents, size, member = [], 0, None
+        contents, size, member, recent = [], 0, None, self.keys.recent
         try:
-            self.keys.check(key)
+            # This runs for every sample, so the usual cases make no call of their own.
+            plain = type(key) is str and key.isalnum() and len(key) <= checks.LONGEST_KEY
+            if not plain or key in recent or len(recent) >= checks.RECENT_KEYS:
+                self.keys.check(key)
             order, names = self._orders.get(tuple(members)) or self._order(key, members)
             for given, member, encoders in order:
                 kind = type(value := members[given])
-                content = (encoders.get(kind) or encoders.setdefault(kind, encoder_for(member, kind)))(value)
-                contents.append(content)
-                size += stored_size(len(content))
+                if kind not in encoders:
+                    encoders[kind] = encoder_for(member, kind)
+                contents.append(content := encoders[kind](value))
+                size += len(content) + _ROUNDING & _BLOCKS
             if columns:
                 self._columns.check(key, columns, names)
         except WriteError as error:
@@ -41,7 +46,7 @@ class Encoder:
         except Exception as cause:
             remedy = "Give a dict of members, each as bytes or as a value that suits its extension."
             raise WriteError(f"cannot be encoded ({explain(cause)})", remedy, self._shard(), key, member) from cause
-        self.keys.recent.add(key)
+        recent.add(key)
         return names, contents, size
 
     def _order(self, key: str, members: Mapping[str, Any]) -> _Order:

@@ -1,7 +1,8 @@
 """Write one shard and its index."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import xxhash
 from shardline.errors import WriteError
 from shardline.shards import tar_write, xxh64
 from shardline.shards.manifest import Edges, Entry
+from shardline.storage import network
 from shardline.writers.pools import seek_pool
 from shardline.writers.scanning import indexed
 from shardline.writers.staging import Slot
@@ -36,10 +38,12 @@ class ShardWriter(contextlib.ExitStack):
         self._columns: dict[str, list[Any]] = {}
         self._members: list[str] = []
         self._contents: list[bytes] = []
-        self._flushed_keys = self._flushed_size = 0
+        self._flushed_keys = self._flushed_size = self._sent = 0
         self._tabulator = Tabulator(slot.url, self.enter_context(seek_pool(seek_threads)))
         self._checksum, self._edges = xxhash.xxh64(), Edges()
         self._upload = self.enter_context(contextlib.closing(slot.tar.writable.upload(slot.tar.path, size)))
+        self._sender = self.enter_context(network.pool("tar", 1))
+        self._sending: Future[None] | None = None
 
     def add(self, key: str, members: list[str], contents: list[bytes], size: int, columns: Mapping[str, Any]) -> None:
         """Add a sample that takes `size` bytes of the tar. Each member's name comes with its dot."""
@@ -59,7 +63,7 @@ class ShardWriter(contextlib.ExitStack):
 
     def finish(self) -> Entry:
         self._flush()
-        self._send(tar_write.END)
+        self._send(lambda: tar_write.END)
         samples = np.repeat(np.arange(len(self.keys)), self._counts)
         keys = pa.array(self.keys, pa.string())
         table = self._tabulator.table(keys, samples, self._tabulator.members, np.arange(len(samples)))
@@ -71,6 +75,7 @@ class ShardWriter(contextlib.ExitStack):
             except (pa.ArrowException, UnicodeError) as cause:
                 remedy = "Give it values of one type."
                 raise WriteError(f"the column {name!r} cannot be stored ({cause})", remedy, self._slot.url) from cause
+        self._await_sending()
         entry = Entry(self.name, self._edges.size, 0, self._checksum.hexdigest(), self._edges.digest())
         entry, index, annex = indexed(entry, table, bytes(self._tabulator.annex))
         self._slot.confirm()
@@ -87,13 +92,28 @@ class ShardWriter(contextlib.ExitStack):
         first, members, contents = self._flushed_keys, pa.array(self._members, pa.string()), self._contents
         keys = pa.array(self.keys[first:], pa.string())
         owners = keys.take(np.repeat(np.arange(len(keys)), self._counts[first:]))
-        data, starts, sizes = tar_write.lay_out(pc.binary_join_element_wise(owners, members, ""), contents)
-        self._tabulator.add(members, data, self._edges.size, starts, sizes, xxh64.of_each(data, starts, sizes))
-        self._send(data.data)
+        files = tar_write.Files(pc.binary_join_element_wise(owners, members, ""), contents)
+        self._send(files.blocks)
+        shifts, checksums = (
+            self._sent + files.places - files.starts,
+            xxh64.of_each(files.data, files.starts, files.sizes),
+        )
+        self._tabulator.add(members, files.data, shifts, files.starts, files.sizes, checksums)
+        self._sent += files.size
         self._members, self._contents = [], []
         self._flushed_keys, self._flushed_size = len(self.keys), self.size
 
-    def _send(self, data: bytes | memoryview) -> None:
-        self._upload.write(data)
-        self._checksum.update(data)
-        self._edges.write(data)
+    def _send(self, make: Callable[[], bytes | memoryview]) -> None:
+        """Have a stretch of the tar made and stored, once the one before it is on its way."""
+
+        def send() -> None:
+            self._checksum.update(data := make())
+            self._edges.write(data)
+            self._upload.write(data)
+
+        self._await_sending()
+        self._sending = self._sender.submit(send)
+
+    def _await_sending(self) -> None:
+        if self._sending:
+            self._sending.result()

@@ -37,8 +37,10 @@ class Tabulator:
         self._files: list[tuple[Array, ...]] = []
         self._described: dict[Codec, _Descriptions] = {}
 
-    def add(self, members: pa.Array, data: Bytes, base: int, starts: Ints, sizes: Ints, checksums: Array) -> None:
-        """Add files that start in `data`, which lies at `base` in the tar.
+    def add(
+        self, members: pa.Array, data: Bytes, base: int | Ints, starts: Ints, sizes: Ints, checksums: Array
+    ) -> None:
+        """Add files that start in `data`, and `base` bytes further on in the tar.
 
         A member's name comes with its dot, and is empty for a file outside any sample.
         """
