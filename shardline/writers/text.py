@@ -125,7 +125,7 @@ def _parts(corpus: Corpus, encode: Words | Tokenizer, tally: _Tally) -> Generato
         tally.tokens += len(ids)
         tally.unknown += int(np.count_nonzero(ids == tally.unk))
         runs = run + np.cumsum(np.diff(lengths, prepend=previous) != 0)
-        sizes = stored_size(128 + 4 * lengths) + (0 if classes is None else stored_size(1))  # type: ignore[arg-type]
+        sizes = stored_size(128 + 4 * lengths) + (0 if classes is None else stored_size(1))
         cuts, ends = (np.concatenate([[0], np.cumsum(values)]) for values in (lengths, sizes))
         edges = np.flatnonzero(np.diff(ends[:-1] // _PART, prepend=-1)).tolist()
         for a, b in itertools.pairwise([*edges, len(lengths)]):

@@ -173,7 +173,7 @@ def test_a_column_named_like_another_samples_integer_member_is_refused(tmp_path)
 
 
 def test_a_key_repeated_long_after_is_refused_by_the_end(tmp_path, monkeypatch):
-    monkeypatch.setattr(checks, "_RECENT_KEYS", 8)
+    monkeypatch.setattr(checks, "RECENT_KEYS", 8)
     assert len(write_samples(tmp_path / "sound", [{"txt": ""}] * 100)) == 100
     with pytest.raises(sl.WriteError, match=r"key '3'.*written before"), sl.Writer(tmp_path / "out") as out:
         for number in [*range(100), 3]:
@@ -249,3 +249,9 @@ def test_a_location_below_a_file_is_refused(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(sl.WriteError, match="cannot write"):
         sl.Writer(tmp_path / "file" / "out")
+
+
+def test_a_shard_of_nothing_but_empty_members(tmp_path):
+    with sl.Writer(tmp_path) as out:
+        out.write("a", {"npy": b"", "cls": b"", "jpg": b""})
+    assert [sl.open(tmp_path)[0][name] for name in ("npy", "cls", "jpg")] == [b""] * 3
