@@ -95,6 +95,8 @@ def advise(result: Result, survey: Survey, made: Suggestion, catalog: Catalog) -
         yield "With no index, each shard is downloaded whole before its first sample. Run `shardline index` once."
     if result.batches_per_second * _QUICK_BATCH > 1:
         yield "A batch takes under a millisecond, which is mostly fixed cost. A larger --batch-size gives more."
+        if not remote and result.slowest != "decode":
+            return
     if result.slowest == "decode":
         yield from _on_decoding(survey, made)
     elif result.slowest in ("load", "wait") and remote:

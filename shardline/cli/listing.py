@@ -72,7 +72,7 @@ def print_member(selection: Selection, key: str, member: str | None, nth: int) -
         raise UsageError(cause, f"Name one of {', '.join(has)}.", *selection.origin(position), member)
     ((_, (sample,)),) = browsing.read(selection, np.array([position]), Wanted(members=frozenset([chosen])))
     if not sys.stdout.isatty():
-        sys.stdout.buffer.write(sample[chosen])
+        typer.echo(sample[chosen], nl=False)
         return
     try:
         text = sample[chosen].decode("utf-8-sig").replace("\r\n", "\n")

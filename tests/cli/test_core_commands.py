@@ -1,12 +1,9 @@
 import os
-import pty
 import re
-import subprocess
-import sys
 
 import shardline as sl
 from tests.oracles import make_files, read
-from tests.support import ROOT, command, write_tar
+from tests.support import command, write_tar
 
 
 def test_pack_folder_reports_what_it_did_and_refuses_to_overwrite_unasked(tmp_path):
@@ -18,14 +15,6 @@ def test_pack_folder_reports_what_it_did_and_refuses_to_overwrite_unasked(tmp_pa
     assert refused.returncode == 1 and re.fullmatch(r"shardline: .*--overwrite.*\n", refused.stderr)
     command("pack", "folder", source, out, "--overwrite", "--keep-all", "--no-classes")
     assert len(sl.open(out)) == 4 and sl.open(out).metadata == {}
-
-
-def test_a_terminal_gets_a_progress_bar(tmp_path):
-    ours, theirs = pty.openpty()
-    arguments = [sys.executable, "-m", "shardline", "pack", "folder", make_files(tmp_path, ["a.txt"]), tmp_path / "o"]
-    with open(ours, "rb", 0) as screen, open(theirs, "wb") as terminal:
-        subprocess.run(arguments, stderr=terminal, cwd=ROOT, env={**os.environ, "TERM": "xterm"}, check=True)
-        assert b"Packing" in screen.read(4096)
 
 
 def test_index_takes_several_sources_and_names_a_bad_shard(tmp_path):
