@@ -20,6 +20,7 @@ from shardline.optional import extra
 __all__ = ["Codec", "Decoder", "codec_for", "encoder_for", "register_codec"]
 
 _CODECS: dict[str, Codec] = {}
+_SHARED_REFERENCE = 29
 _PLACES = {".offset", ".bytes", ".checksum"}
 
 
@@ -54,7 +55,16 @@ def _listed(value: Any) -> Any:
 
 
 def _decode_cbor(data: Buffer) -> Any:
-    return extra("cbor2").loads(bytes(data), max_depth=limits.DEEPEST, value_sharing=False)
+    cbor2 = extra("cbor2")
+    try:
+        return cbor2.loads(bytes(data), max_depth=limits.DEEPEST, semantic_decoders={_SHARED_REFERENCE: _refuse_shared})
+    except cbor2.CBORDecodeError as error:
+        # For a tag, only the cause says what is wrong.
+        raise (error.__cause__ or error) from None
+
+
+def _refuse_shared(*_: Any) -> None:
+    raise ValueError("it holds a shared reference, by which a few bytes can stand for a vast value")
 
 
 def _encode_pth(value: Any) -> bytes:
