@@ -94,7 +94,8 @@ def _print_errors(errors: list[ShardlineError], remedies: bool = True) -> None:
 def _print_json(result: Any, **more: Any) -> None:
     def plain(error: ShardlineError) -> dict[str, str | None]:
         fields = {name: getattr(error, name) for name in ("shard", "key", "member", "cause", "remedy")}
-        return {"kind": type(error).__name__, **fields}
+        kind = next(kind for kind in type(error).__mro__ if kind.__module__ == ShardlineError.__module__)
+        return {"kind": kind.__name__, **fields}
 
     values = {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
     typer.echo(json.dumps({**more, **values}, default=plain))

@@ -102,19 +102,28 @@ def _check_shapes(member: str, shapes: pa.Array, dtypes: pa.Array | None, sizes:
         raise ValueError(f"a shape of {member!r:.80} is negative or has too many axes")
     if dtypes is None or sizes is None or member.rpartition(".")[2] != "npy":
         return
-    kinds = pc.index_in(dtypes, _DTYPES)
-    if kinds.null_count != dtypes.null_count or (shapes.null_count and shapes.filter(dtypes.is_valid()).null_count):
+    # Nearly always, all arrays have one dtype and one number of axes, and that is several times quicker to check.
+    if not dtypes.null_count and pc.all(pc.equal(dtypes, dtypes[0])).as_py():
+        dtypes = dtypes[:1]
+    kinds, rank = pc.index_in(dtypes, _DTYPES), axes.max()
+    if kinds.null_count != dtypes.null_count or (shapes.null_count and (_valid(dtypes) > _valid(shapes)).any()):
         raise ValueError(f"a dtype of {member!r:.80} is no type of number, or comes without a shape")
-    items = _SIZES[kinds.fill_null(-1).to_numpy()]
+    if axes.min() == rank:
+        grid = sides[cuts[0] : cuts[-1]].reshape(len(axes), rank)
+    else:
+        grid = np.where(np.arange(rank) < axes[:, None], sides.take(cuts[:-1, None] + np.arange(rank), mode="clip"), 1)
     # In floats, which do not wrap around.
-    places, empty = np.ones(len(axes)), np.zeros(len(axes), bool)
     with np.errstate(over="ignore", invalid="ignore"):
-        for axis in range(axes.max()):
-            side = np.where(axis < axes, sides.take(cuts[:-1] + axis, mode="clip"), 1)
-            places *= np.maximum(side, 1)
-            empty |= side == 0
-        if np.where(empty, places > MOST_EMPTY_PLACES, places * items > _numbers(sizes)).any():
+        needed = np.broadcast_to(_SIZES[kinds.fill_null(-1).to_numpy()], len(axes)).astype(float)
+        for side in grid.T:
+            needed *= side
+        empty = grid[:0] if grid.all() else grid[~grid.all(axis=1)]
+        if (needed > _numbers(sizes)).any() or (np.maximum(empty, 1).prod(1, float) > MOST_EMPTY_PLACES).any():
             raise ValueError(f"an array {member!r:.80} is larger than its member")
+
+
+def _valid(column: pa.Array) -> Array:
+    return column.is_valid().to_numpy(False)
 
 
 def _fits(column: pa.Array, summary: Lengths | None) -> bool:

@@ -22,19 +22,23 @@ Signature = tuple[int, int, int]
 _ZLIB_ERROR: type[Exception] = isal_zlib.error  # type: ignore[assignment]
 
 
+class UnpackingError(ShardError):
+    """Compressed data is cut, corrupt or past a limit."""
+
+
 @contextlib.contextmanager
 def reading(path: str) -> Iterator[None]:
     """Report a failure to read or decompress `path`."""
     try:
         yield
     except compression.BombError as cause:
-        raise ShardError(str(cause), "If you trust it, unpack it yourself.", path) from cause
+        raise UnpackingError(str(cause), "If you trust it, unpack it yourself.", path) from cause
     except (OSError, EOFError, lzma.LZMAError, _ZLIB_ERROR) as cause:
         if isinstance(cause, OSError) and cause.errno:
             remedy = "Check that it is there and that you may read it."
             kind = MissingError if isinstance(cause, FileNotFoundError | NotADirectoryError) else SourceError
             raise kind(f"cannot be read ({cause.strerror})", remedy, path) from cause
-        raise ShardError(f"the compressed data is cut or corrupt ({cause})", "Copy it again.", path) from cause
+        raise UnpackingError(f"the compressed data is cut or corrupt ({cause})", "Copy it again.", path) from cause
 
 
 @contextlib.contextmanager

@@ -83,10 +83,7 @@ class PlainTar(contextlib.ExitStack):
                 with files.unpacked(raw, self.url) as (stream, _):
                     while piece := stream.read1(_PIECE):
                         copy.write(piece)
-            except ShardError as error:
-                # With no cause, it comes from the store, and says nothing of the shard's own bytes.
-                if error.__cause__ is None:
-                    raise
+            except files.UnpackingError as error:
                 self.doubtful = not isinstance(error.__cause__, EOFError)
                 report(error)
         return copy

@@ -43,6 +43,11 @@ def test_a_cut_names_the_last_member_seen(size, place, tar, tmp_path):
     assert (error.key, error.member) == place
 
 
+def test_a_pipe_that_ends_between_two_samples_with_no_error_of_its_own(tar, tmp_path):
+    with pytest.raises(sl.ShardError, match=f"cut at byte {5 * SAMPLE}"):
+        read(f"pipe:head -c {5 * SAMPLE} {tmp_path / 'sound'}")
+
+
 def test_a_cut_after_a_long_name_or_in_a_second_joined_tar(tar, tmp_path):
     long = write_tar(tmp_path / "long", [("n" * 200 + ".txt", b"1")]).read_bytes()
     for data in (long[:1024], tar + long[:100], tar + long[:1024], tar + long[:2048]):
