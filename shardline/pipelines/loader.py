@@ -23,16 +23,13 @@ from shardline.pipelines.recipe import Recipe
 from shardline.pipelines.running import Options, Runner
 from shardline.pipelines.state import Place
 from shardline.pipelines.stats import Stats
+from shardline.pipelines.trainers import Follower, calling_loop
 from shardline.storage.cores import usable_cores
 from shardline.storage.files import byte_count
 
 _LOG = logging.getLogger("shardline")
 MOST_WORKERS = 32
 _SKIPS_BEFORE_JUDGING = 100
-_CUT_SHORT = (
-    "The trainer ended epoch %d after %d of its %d steps, going by an older len(loader). Have it ask again for each "
-    "epoch and after loading a state: see Lightning in the manual's page on distributed training."
-)
 
 
 class Loader:
@@ -67,12 +64,9 @@ class Loader:
         self._world, self._delivered = 1, 0
         self._then: int | None = None
         """The epoch that a new loop starts, once a loop has taken batches of this one."""
-        self._ahead: int | None = None
-        """How many of an endless stream's delivered batches a trainer holds back, once that is known."""
+        self._follower = Follower()
         self._inherited: tuple[int, tuple[int, int]] | None = None
         """The process that unpickled this loader, and the rank and world size of the one that pickled it."""
-        self._least_length = UNKNOWN
-        """The least that `len` has returned. Lightning asks once, and ends every epoch there."""
         self._running: object | None = None
         self._shared, self._stats = SharedEpoch(), Stats()
         self._begin_process()
@@ -83,9 +77,10 @@ class Loader:
             epoch = self._shared.claim(worker)
             if epoch != self._place.epoch or self._delivered:
                 self._move(self._place.at_start_of(epoch))
-        elif self._ahead:
+        elif self._follower.ahead:
             self._move(self._reached())
-            self._ahead = None
+            if not calling_loop():
+                self._follower.ahead = 0
         return self._loop(worker)
 
     def __len__(self) -> int:
@@ -94,7 +89,6 @@ class Loader:
             raise EndlessError("an endless loader has no length", "Give its epochs one with repeat().take(n).")
         if (steps := self._plan(self._current()).steps) == UNKNOWN:
             raise EndlessError(*UNCOUNTED)
-        self._least_length = min(self._least_length, steps)
         return steps
 
     @property
@@ -180,21 +174,10 @@ class Loader:
         return find_rank(*self._given)
 
     def _follow_trainer(self, epoch: int) -> None:
-        if not self._population.endless:
-            if epoch != self._place.epoch:
-                self._check_ending()
-            self.set_epoch(epoch)
-        elif self._ahead is None:
-            # Training is only beginning, so a batch that is out was taken to look ahead, as one will be from now on.
-            self._ahead = int(bool(self._running) and self._delivered == 1)
-
-    def _check_ending(self) -> None:
-        plan = self._plan(self._place)
-        if self._least_length <= (done := plan.done + self._delivered) < plan.steps:
-            _LOG.warning(_CUT_SHORT, self._place.epoch, done, plan.steps)
+        self._follower.begin_epoch(self, epoch, self._population.endless)
 
     def _reached(self) -> Place:
-        return self._place.after(self._world, max(self._delivered - (self._ahead or 0), 0))
+        return self._place.after(self._world, max(self._delivered - self._follower.ahead, 0))
 
     def _coming(self) -> Place:
         claimed = None if dataloader_worker() else self._shared.claimed

@@ -25,7 +25,7 @@ def write(folder):
     rng = np.random.default_rng(0)
     with sl.Writer(folder / "data", "32KB") as out:
         for number in range(COUNT):
-            out.write(str(number), {"npy": rng.random(4, np.float32), "cls": number % 3})
+            out.write(str(number), {"npy": rng.random(4, np.float32), "cls": number % 3}, length=1 + number**2 % 41)
 
 
 def noisy(sample, rng):
@@ -137,7 +137,7 @@ def other_ranks(folder):
 
     from tests.pipelines.training import lit
 
-    lit.fit(folder, "lit-other", devices=4, resume="lit-ddp/step=14.ckpt", elastic=True)
+    lit.fit(folder, "lit-other", devices=4, resume="lit-ddp/step=14.ckpt")
 
 
 def accelerate(folder):

@@ -33,18 +33,16 @@ class Model(lightning.LightningModule):
         return sl.open(self.folder / "data").batch(16).decode().prefetch(workers=1)
 
 
-class Elastic(Model):
-    """The recipe of the manual, for epochs whose length changes."""
+class Scheduled(Model):
+    """Asking for the number of steps makes Lightning set its data up before it has read the checkpoint."""
 
-    def on_load_checkpoint(self, checkpoint):
-        self.loader.load_state_dict(checkpoint["loops"]["fit_loop"]["state_dict"]["combined_loader"][0])
-
-    def train_dataloader(self):
-        self.loader.set_epoch(self.current_epoch)
-        return self.loader
+    def configure_optimizers(self):
+        assert self.trainer.estimated_stepping_batches
+        optimizer = super().configure_optimizers()
+        return [optimizer], [torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)]
 
 
-def fit(folder, name, loader=None, devices=1, save=False, resume=None, elastic=False, **options):
+def fit(folder, name, loader=None, devices=1, save=False, resume=None, model=Model, **options):
     every_step = ModelCheckpoint(folder / name, "{step}", every_n_train_steps=1, save_top_k=-1)
     every_epoch = ModelCheckpoint(folder / name, "{epoch}", save_top_k=-1)
     trainer = lightning.Trainer(
@@ -53,13 +51,12 @@ def fit(folder, name, loader=None, devices=1, save=False, resume=None, elastic=F
         devices=devices,
         strategy="ddp" if devices > 1 else "auto",
         default_root_dir=folder,
-        reload_dataloaders_every_n_epochs=int(elastic),
         callbacks=[every_step, every_epoch] if save else [],
         enable_checkpointing=save,
         logger=False,
         enable_progress_bar=False,
         enable_model_summary=False,
     )
-    model = (Elastic if elastic else Model)(folder, name, jobs.training_loader(folder) if loader is None else loader)
+    model = model(folder, name, jobs.training_loader(folder) if loader is None else loader)
     trainer.fit(model, ckpt_path=resume and folder / resume)
     jobs.note(folder, f"{name}-weights", weights=[value.tolist() for value in model.parameters()])
