@@ -8,6 +8,7 @@ loader's first batch, which is built in the caller's thread, with the generators
 import contextlib
 import functools
 import importlib
+import itertools
 import os
 import pickle
 import random
@@ -37,8 +38,9 @@ class Functions:
     """The chains of functions of one loader, and the processes that run some of them."""
 
     def __init__(self, chains: list[Chain]) -> None:
-        self._chains = chains
-        self._in_processes = list(map(_needs_processes, chains))
+        self._parts = {chain: _parts(chain) for chain in chains}
+        self._chains = [part for chain in chains for part in self._parts[chain]]
+        self._in_processes = list(map(_needs_processes, self._chains))
         self._pool: ProcessPoolExecutor | None = None
         self._shipped = b""
 
@@ -70,6 +72,11 @@ class Functions:
 
     def __call__(self, chain: Chain, items: list[Any], seeds: list[int], inline: bool) -> list[Any]:
         """Apply one of the chains to each item. `inline` says that this is the only thread at work."""
+        for part in self._parts[chain]:
+            items = self._run(part, items, seeds, inline)
+        return items
+
+    def _run(self, chain: Chain, items: list[Any], seeds: list[int], inline: bool) -> list[Any]:
         number = self._chains.index(chain)
         choice = self._in_processes[number]
         if choice is False or (choice is None and not inline):
@@ -88,6 +95,11 @@ class Functions:
         except (BrokenProcessPool, pickle.PicklingError, TypeError, AttributeError) as cause:
             remedy = "Check that it has memory enough, and that its arguments and results can be pickled."
             raise StageError(f"{chain[0].stage}() failed in its process ({explain(cause)})", remedy) from cause
+
+
+def _parts(chain: Chain) -> list[Chain]:
+    """Set apart the functions that must stay in this process, since their neighbours may have to leave it."""
+    return [tuple(part) for _, part in itertools.groupby(chain, lambda function: function.processes is False)]
 
 
 def _needs_processes(chain: Chain) -> bool | None:

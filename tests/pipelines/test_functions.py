@@ -156,6 +156,19 @@ def test_a_calm_function_stays_in_this_process_unless_asked(processes):
     assert not pids & {child.pid for child in set(psutil.Process().children()) - before}
 
 
+@pytest.mark.parametrize("processes", [None, True])
+def test_a_function_kept_in_this_process_leaves_its_neighbours_seeded(processes):
+    mapped = (
+        batches()
+        .map(lambda s: {"first": random.random()}, processes=processes)
+        .map(lambda s: {**s, "pid": os.getpid()}, processes=False)
+        .map(lambda s: {**s, "last": random.random()})
+    )
+    inline, threaded = (run(mapped.prefetch(workers=n, to="numpy")) for n in (0, 1))
+    assert inline == threaded and set(threaded[-1]["pid"]) == {os.getpid()}
+    assert threaded[0]["first"] != threaded[0]["last"]
+
+
 def test_two_processes_work_at_the_same_time(tmp_path):
     def meet(sample):
         (tmp_path / str(os.getpid())).touch()
