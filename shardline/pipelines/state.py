@@ -4,12 +4,16 @@ from collections.abc import Mapping
 from dataclasses import astuple, dataclass, replace
 from typing import Any
 
+import numpy as np
 import xxhash
 
 from shardline.errors import StateError
+from shardline.pipelines.plans.balanced import Balanced, codes
+from shardline.pipelines.plans.census import Census
 from shardline.pipelines.plans.epoch import History, extended
 from shardline.pipelines.plans.order import Window
 from shardline.pipelines.plans.population import Population
+from shardline.pipelines.plans.samples import Bucket
 from shardline.pipelines.plans.units import Batching
 
 VERSION = 1
@@ -54,14 +58,33 @@ def load(state: Mapping[str, Any], population: Population, batching: Batching) -
     if state["data"] != population.selection.fingerprint:
         raise StateError("the state was saved from other data: the shards or the selection differ", _FRESH)
     if state["plan"] != _plan(population, batching):
-        raise StateError("the state was saved with other plan settings: the seed, the batching or the mix", _FRESH)
+        cause = (
+            "the state was saved with other plan settings: the seed, the batching, the mix, or the counts or columns"
+        )
+        raise StateError(f"{cause} that the plan rests on", _FRESH)
     history = tuple(map(_pair, state["done"].split()))
     return Place(int(state["epoch"]), history, Window(*_pair(state["window"])))
 
 
 def _plan(population: Population, batching: Any) -> str:
     draws = (number for draw in population.draws for number in draw)
-    return _digest(type(batching).__name__, *astuple(batching), population.seed, population.window, *draws)
+    settings = type(batching).__name__, *astuple(batching), population.seed, population.window, *draws
+    if settings not in population.memo:
+        population.memo[settings] = _digest(*settings, *_grounds(population, batching))
+    return population.memo[settings]
+
+
+def _grounds(population: Population, batching: Batching) -> list[str]:
+    """Return what else decides the order, and can change while the shards' bytes stay the same."""
+    selection, arrays = population.selection, []
+    if not selection.catalog.counted:
+        return ["uncounted"]
+    if isinstance(batching, Balanced) and len(selection):
+        arrays = [codes(selection, column) for column in (batching.by, batching.camera) if column]
+    elif isinstance(batching, Bucket) and len(selection) and not batching.by.endswith(".length"):
+        census = Census.of(population, batching.by, batching.exact)
+        arrays = [census.cells, census.lengths, census.totals]
+    return [xxhash.xxh64_hexdigest(np.ascontiguousarray(array).data) for array in arrays]
 
 
 def _digest(*values: object) -> str:

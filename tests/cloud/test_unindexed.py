@@ -47,6 +47,15 @@ def test_a_stale_count_is_an_error(bucket, bare, counts, error):
         list(padded(sl.open(bare)))
 
 
+def test_a_state_from_before_the_counts_were_known_is_refused(bucket, bare, counts):
+    with padded(sl.open(bare).shuffle(0)) as loader:
+        next(iter(loader))
+        state = loader.state_dict()
+    bucket.put("sizes.json", json.dumps(counts).encode())
+    with pytest.raises(sl.StateError, match="counts"):
+        padded(sl.open(bare).shuffle(0)).load_state_dict(state)
+
+
 def test_one_rank_streams_without_counts(bucket, proxy, bare, tokens):
     bucket.put("info.json", b'["something else"]')
     loader = padded(sl.open(bare, cache=False))

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import shardline as sl
-from tests.pipelines.plans.kinds import loader_of, plain, shards
+from tests.pipelines.plans.kinds import loader_of, plain, shards, with_columns
 from tests.support import write_tokens
 
 
@@ -134,6 +134,26 @@ def test_every_rank_refuses_a_foreign_state_and_stays_where_it_was(build, cause)
         with pytest.raises(sl.StateError, match=f"{cause}.*Build the loader as it was"):
             loader.load_state_dict(fresh().state_dict())
         assert loader.state_dict() == before
+
+
+@pytest.mark.parametrize(
+    "verb",
+    [
+        lambda data: data.balanced("changed", p=2, k=2),
+        lambda data: data.balanced("kept", p=2, k=2, camera="changed"),
+        lambda data: data.bucket("changed", size=4),
+        lambda data: data.bucket("changed", budget=40, exact=True),
+    ],
+)
+def test_a_state_is_refused_once_the_column_of_its_plan_has_changed_beside_the_same_tars(tmp_path, verb):
+    first, same, other = (
+        with_columns(tmp_path / name, kept=[n % 4 for n in range(40)], changed=[n % period for n in range(40)])
+        for name, period in [("first", 5), ("same", 5), ("other", 7)]
+    )
+    other.batch(4).prefetch().load_state_dict(first.batch(4).prefetch().state_dict())
+    verb(same).prefetch().load_state_dict(state := verb(first).prefetch().state_dict())
+    with pytest.raises(sl.StateError, match="columns that the plan rests on"):
+        verb(other).prefetch().load_state_dict(state)
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ class BalancedBatches:
         if len(selection) > MOST_SAMPLES:
             cause = f"balanced() holds every sample's identity, and {len(selection):,} are over {MOST_SAMPLES:,}"
             raise UsageError(cause, "Choose fewer with where() or take().")
-        identities = _codes(selection, settings.by)
+        identities = codes(selection, settings.by)
         sizes = np.bincount(identities)
         if len(sizes) < p:
             cause = f"the column {settings.by!r} has {len(sizes)} different values, fewer than p={p}"
@@ -55,7 +55,7 @@ class BalancedBatches:
 
         owners, numbers = _arrange(groups, p, setting.key("groups"))
         if settings.camera:
-            cameras = _codes(selection, settings.camera)[rows]
+            cameras = codes(selection, settings.camera)[rows]
             # After the anchor come the other cameras' samples, and then those of its own.
             tiers = np.where(cameras != np.repeat(cameras[firsts], sizes), 1, 2)
             tiers[firsts] = 0
@@ -73,7 +73,7 @@ class BalancedBatches:
         return Spans(self._batches[positions].ravel(), np.full(len(positions), self._batches.shape[1]))
 
 
-def _codes(selection: Selection, column: str) -> Ints:
+def codes(selection: Selection, column: str) -> Ints:
     return selection.complete_column(column).combine_chunks().dictionary_encode().indices.to_numpy()
 
 
