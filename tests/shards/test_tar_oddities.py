@@ -4,6 +4,7 @@ import bz2
 import gzip
 import lzma
 import os
+import subprocess
 import tarfile
 
 import numpy as np
@@ -180,16 +181,21 @@ def test_a_size_in_a_pax_record_overrides_the_header(tmp_path):
     assert read(tmp_path / "a.tar") == [{"__key__": "a", "bin": b"x" * 600}]
 
 
-def test_a_member_over_8_gib(tmp_path):
-    huge = tarfile.TarInfo("a.bin")
-    huge.size = (8 << 30) + 512
+@pytest.mark.parametrize("maker", ["tar --format=gnu", "bsdtar --no-read-sparse"])
+def test_a_member_over_8_gib(maker, tmp_path):
+    """The program gives the headers, and a hole stands for the zeros that it would write."""
+    program(maker.split()[0], "--version")
+    os.truncate(make_files(tmp_path / "in", {"a.bin": b""}) / "a.bin", size := (8 << 30) + 512)
+    with subprocess.Popen([*maker.split(), "-cf", "-", "-C", tmp_path / "in", "a.bin"], stdout=subprocess.PIPE) as tar:
+        head = tar.stdout.read(4096).rstrip(b"\0")
+        tar.kill()
     with open(tmp_path / "a.tar", "wb") as file:
-        file.write(huge.tobuf(tarfile.GNU_FORMAT))
-        file.seek(huge.size, os.SEEK_CUR)
+        file.write(head)
+        file.seek(-len(head) % 512 + size, os.SEEK_CUR)
         file.write(write_tar(tmp_path / "rest", [("b.txt", b"after")]).read_bytes())
     try:
         dataset = sl.open(tmp_path / "a.tar")
-        assert dataset.columns["bin.bytes"][0] == huge.size
+        assert dataset.columns["bin.bytes"][0] == size
         assert plain([dataset[1]]) == [{"__key__": "b", "txt": b"after"}]
     finally:
         os.unlink(tmp_path / "a.tar")
