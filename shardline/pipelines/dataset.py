@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -175,7 +175,7 @@ class Dataset:
 def open(
     source: Source,
     *,
-    cache: Location | Literal[False] | None = None,
+    cache: Location | bool | None = None,
     cache_size: int | str | None = None,
     index: Location | None = None,
     storage_options: Mapping[str, Any] | None = None,

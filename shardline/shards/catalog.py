@@ -139,7 +139,7 @@ class Catalog:
                 with place.store.stream(place.path, stat) as raw, files.unpacked(raw, str(place)) as (stream, _):
                     while copy.size <= (shard.found.unpacked or shard.found.bytes) and (piece := stream.read(1 << 20)):
                         copy.write(piece)
-                self.copies.put(place, copy)
+                self.copies.put(place, copy, self.seekable)
         return copy.read_into(start, out)
 
     def forget(self, number: int) -> None:

@@ -10,8 +10,9 @@ from shardline.storage import files
 
 _IN_MEMORY = 8 << 20
 # Copies are dropped, oldest first, while there are more than the fewest and they weigh more than the most. The
-# weights also keep them within 256 MiB of memory and 64 open files.
+# weights also keep them within 256 MiB of memory and 64 open files, unless many large shards are read side by side.
 _FEWEST = 8
+_SIDE_BY_SIDE = 32
 _MOST_WEIGHT = 2 << 30
 _MEMORY_WEIGHT = 8
 _FILE_WEIGHT = 32 << 20
@@ -55,7 +56,7 @@ class Copies:
 
     def __init__(self) -> None:
         self._held: collections.OrderedDict[object, Copy] = collections.OrderedDict()
-        self._lock = threading.Lock()
+        self._lock, self._most = threading.Lock(), _MOST_WEIGHT
 
     def get(self, shard: object) -> Copy | None:
         with self._lock:
@@ -63,11 +64,13 @@ class Copies:
                 self._held.move_to_end(shard)
             return self._held.get(shard)
 
-    def put(self, shard: object, copy: Copy) -> None:
+    def put(self, shard: object, copy: Copy, side_by_side: bool = False) -> None:
+        """A shard that was expected to have ranges is read `side_by_side` with many, which must all stay."""
         with self._lock:
+            self._most = max(self._most, side_by_side * _SIDE_BY_SIDE * copy.weight)
             self._held[shard] = copy
             weight = sum(held.weight for held in self._held.values())
-            while weight > _MOST_WEIGHT and len(self._held) > _FEWEST:
+            while weight > self._most and len(self._held) > _FEWEST:
                 weight -= self._held.popitem(last=False)[1].weight
 
     def drop(self, shard: object | None = None) -> None:

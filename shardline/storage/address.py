@@ -101,6 +101,9 @@ class WritableStore(Store):
     def lock(self, path: str, taken: Exception) -> "Lock":
         """Keep other writers out until the lock is closed or this process dies. Raise `taken` if one is in."""
 
+    def sweep(self, folder: str) -> None:
+        """Drop what killed or failed uploads to a locked dataset's folder have left where no listing shows it."""
+
 
 class Lock(Protocol):
     @property

@@ -1,10 +1,10 @@
 """S3, Google Cloud Storage and Azure, through obstore."""
 
 import contextlib
+import enum
 import functools
 import io
 import os
-import queue
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -21,19 +21,42 @@ from shardline.storage import credentials, network
 from shardline.storage.address import DeniedError, MissingError, NoRangesError, Stat, WritableStore
 from shardline.storage.leases import Lease
 from shardline.storage.network import PassingError, Patience
+from shardline.storage.uploads import Pieces, PulledUpload
 
 _T = TypeVar("_T")
 _Options = tuple[tuple[str, Any], ...]
 _MOST_PARTS = 5_000  # Half of what S3 allows, since a shard may outgrow its size by a sample.
 _PARTS_AT_ONCE = 6
+_SMALL = 64 << 10
+_LARGEST_COPY = 5 * 10**9  # What S3 copies in one request.
+_PATIENT = 6
+_SYMPTOMS = {
+    "credential provider": "the credentials cannot be renewed",
+    "invalid peer certificate": "the server's certificate is not trusted",
+    "dns error": "the server's name cannot be resolved",
+    "ConnectionRefused": "the connection is refused",
+    "TimedOut": "the request times out",
+}
 _STATUSES = {
     FileNotFoundError: 404,
     exceptions.PreconditionError: 412,
     exceptions.PermissionDeniedError: 403,
-    exceptions.UnauthenticatedError: 401,
 }
 _connecting = threading.Lock()
 _first_user: list[int] = []
+
+
+class _Call(enum.Enum):
+    """How long a call may be silent, and who tries it again."""
+
+    BRIEF = enum.auto()
+    """One request, tried again by us."""
+    SLOW = enum.auto()
+    """Likewise, but silent for long while it sends or the server copies."""
+    PAGES = enum.auto()
+    """Many requests. obstore tries each again for a short while, and then we begin anew."""
+    PARTS = enum.auto()
+    """Many slow requests, whose data only obstore still has."""
 
 
 @dataclass(frozen=True)
@@ -72,38 +95,71 @@ class BucketStore(WritableStore):
             return obstore.list(store, key).collect() if deep else obstore.list_with_delimiter(store, key)["objects"]
 
         prefix = f"{folder.strip('/')}/".lstrip("/")
-        found = self._call(folder, listing, lengthy=True)
+        found = self._call(folder, listing, _Call.PAGES)
         return {meta["path"][len(prefix) :]: _stat(meta) for meta in found if meta["path"].startswith(prefix)}
 
     def write(self, path: str, data: bytes) -> None:
-        self._change(path, lambda store, key: obstore.put(store, key, data))
+        def put(store: Any, key: str) -> None:
+            obstore.put(store, key, data, chunk_size=network.RANGE, max_concurrency=_PARTS_AT_ONCE)
+
+        self._change(
+            path, put, _Call.PARTS if len(data) > network.RANGE else _Call.SLOW if data[_SMALL:] else _Call.BRIEF
+        )
 
     def create(self, path: str, data: bytes) -> None:
-        """Write a file unless there is one."""
+        """Write a file unless there is one. Where a store has no conditional writes, two callers may both write."""
 
         def put(store: Any, key: str) -> None:
             with contextlib.suppress(exceptions.AlreadyExistsError, exceptions.PreconditionError):
                 obstore.put(store, key, data, mode="create")
 
-        self._change(path, put)
+        with _as_write_errors():
+            if self._look(path) is None:
+                try:
+                    self._call(path, put)
+                except DeniedError:
+                    self.write(path, data)
 
-    def upload(self, path: str, size: int) -> "_Upload":
+    def upload(self, path: str, size: int) -> PulledUpload:
         part = max(network.RANGE, size // _MOST_PARTS)
 
-        def put(pieces: Iterator[Any]) -> None:
-            # The pieces are gone once they are read, so only obstore can try a part again.
-            with _as_write_errors(), self._translated(path, final=True):
-                store = self._connection(lengthy=True)
-                obstore.put(store, path.strip("/"), pieces, chunk_size=part, max_concurrency=_PARTS_AT_ONCE)
+        def put(pieces: Pieces) -> None:
+            def attempt(store: Any, key: str) -> None:
+                try:
+                    with self._translated(path):
+                        obstore.put(store, key, pieces, chunk_size=part, max_concurrency=_PARTS_AT_ONCE)
+                except (PassingError, SourceError) as failure:
+                    if not pieces.size and not pieces.ended:
+                        raise
+                    # It may be only the last reply that was lost, after the server had joined the parts.
+                    if pieces.ended and (now := self._look(path)) and now != before and now.size == pieces.size:
+                        return
+                    cause = failure.cause if isinstance(failure, SourceError) else str(failure)
+                    remedy = "Check the service and run it again. On a slow link, raise the storage option timeout."
+                    raise SourceError(cause, remedy, self.url(path)) from None
 
-        return _Upload(put)
+            with _as_write_errors():
+                before = self._look(path)
+            self._change(path, attempt, _Call.PARTS)
+
+        return PulledUpload(put)
 
     def move(self, moves: Iterable[tuple[str, str]]) -> None:
-        def copy(move: tuple[str, str]) -> str:
-            self._change(move[0], lambda store, key: obstore.copy(store, key, move[1].strip("/")))
-            return move[0]
+        def copy(move: tuple[str, str]) -> None:
+            source, target = move
+            self._change(source, lambda store, key: obstore.copy(store, key, target.strip("/")), _Call.SLOW)
 
-        self.remove(network.each(copy, moves))
+        moves = list(moves)
+        with _as_write_errors():
+            stats = dict(zip(moves, network.each(self.stat, (source for source, _ in moves)), strict=True))
+            large = {move: stat for move, stat in stats.items() if (stat.size or 0) > _LARGEST_COPY}
+            network.each(copy, (move for move in moves if move not in large))
+            for (source, target), stat in large.items():
+                with self.stream(source, stat) as stream, contextlib.closing(self.upload(target, stat.size or 0)) as up:
+                    while piece := stream.read(network.RANGE):
+                        up.write(piece)
+                    up.finish()
+        self.remove(source for source, _ in moves)
 
     def remove(self, paths: Iterable[str]) -> None:
         def delete(store: Any, key: str) -> None:
@@ -114,19 +170,25 @@ class BucketStore(WritableStore):
 
     def lock(self, path: str, taken: Exception) -> Lease:
         with _as_write_errors():
-            lease = Lease(self, path, taken)
-        if lease.took_over and self.scheme == "s3":
-            credentials.abort_uploads(self.bucket, path.rsplit("/", 2)[0].strip("/"), dict(self.options))
-        return lease
+            return Lease(self, path, taken)
 
-    def _change(self, path: str, request: Callable[[Any, str], object]) -> None:
+    def sweep(self, folder: str) -> None:
+        if self.scheme == "s3":
+            credentials.abort_uploads(self.bucket, folder.strip("/"), dict(self.options))
+
+    def _look(self, path: str) -> Stat | None:
+        with contextlib.suppress(MissingError, DeniedError):
+            return self.stat(path)
+        return None
+
+    def _change(self, path: str, request: Callable[[Any, str], object], call: _Call = _Call.BRIEF) -> None:
         with _as_write_errors():
-            self._call(path, request, lengthy=True)
+            self._call(path, request, call)
 
-    def _call(self, path: str, request: Callable[[Any, str], _T], lengthy: bool = False) -> _T:
+    def _call(self, path: str, request: Callable[[Any, str], _T], call: _Call = _Call.BRIEF) -> _T:
         def attempt() -> _T:
             with self._translated(path):
-                return request(self._connection(lengthy), path.strip("/"))
+                return request(self._connection(call), path.strip("/"))
 
         try:
             return self.patience.run(attempt, self.url(path))
@@ -138,17 +200,17 @@ class BucketStore(WritableStore):
         _connect.cache_clear()
         return self.patience.run(attempt, self.url(path))
 
-    def _connection(self, lengthy: bool) -> Any:
+    def _connection(self, call: _Call) -> Any:
         if _first_user and _first_user[0] != os.getpid():
             cause = "a forked process cannot reach a bucket once its parent has"
             raise UsageError(cause, "Loop over the loader itself, or start workers with 'spawn' or 'forkserver'.")
         with _connecting:
             _first_user[:] = [os.getpid()]
             prefixes = ("AWS_", "AZURE_", "GOOGLE_", "STORAGE_", "CLOUDSDK_")
-            return _connect(self, lengthy, tuple((n, os.environ[n]) for n in os.environ if n.startswith(prefixes)))
+            return _connect(self, call, tuple((n, os.environ[n]) for n in os.environ if n.startswith(prefixes)))
 
     @contextlib.contextmanager
-    def _translated(self, path: str, final: bool = False) -> Iterator[None]:
+    def _translated(self, path: str) -> Iterator[None]:
         """obstore's messages quote signed URLs and the server's reply, so only their gist is passed on."""
         try:
             yield
@@ -157,8 +219,6 @@ class BucketStore(WritableStore):
             failure: Exception = MissingError("is no valid name of an object", "Check the URL.", self.url(path))
         except (exceptions.BaseError, FileNotFoundError) as error:
             failure = _gist(error, self.url(path))
-        if final and isinstance(failure, PassingError):
-            failure = SourceError(str(failure), "Check the network and the service, then run it again.", self.url(path))
         raise failure from None
 
 
@@ -171,7 +231,8 @@ def _gist(error: Exception, url: str) -> Exception:
         return NoRangesError("the server ignores Range", "Read it whole.", url)
     if "redirect without LOCATION" in text:
         return network.refusal(301, url)
-    return PassingError(f"the request {'times out' if 'TimedOut' in text else 'fails or breaks off'}")
+    causes = (cause for symptom, cause in _SYMPTOMS.items() if symptom in text)
+    return PassingError(next(causes, "the request fails or breaks off"))
 
 
 @contextlib.contextmanager
@@ -184,24 +245,24 @@ def _as_write_errors() -> Iterator[None]:
 
 @functools.lru_cache(maxsize=64)
 def _settings(scheme: str, bucket: str, options: _Options, environment: object) -> credentials.Connection:
-    given = dict(options)
-    if given.pop("anonymous", False):
+    given = network.thawed(options)
+    if given.pop("skip_signature", False):
         given["skip_signature"] = True
     return credentials.CONNECT[scheme](bucket, given)
 
 
 @functools.lru_cache(maxsize=64)
-def _connect(store: BucketStore, lengthy: bool, environment: object) -> Any:
-    """A read is tried again by us, and fails on silence. A `lengthy` call has many requests, which obstore tries
-    again one by one, and may be silent for long while it sends or the server joins parts."""
+def _connect(store: BucketStore, call: _Call, environment: object) -> Any:
     timeout, retry_for = (timedelta(seconds=s) for s in (store.patience.timeout, store.patience.retry_for))
+    silence = timeout * (_PATIENT if call in (_Call.SLOW, _Call.PARTS) else 1)
+    # obstore counts from a request's start, so a window no longer than the silence would never retry a stall.
+    window = {_Call.PAGES: 1.2 * silence, _Call.PARTS: silence + max(retry_for, silence / 2)}.get(call)
     try:
         kind, given = _settings(store.scheme, store.bucket, store.options, environment)
         arguments = dict(given)
-        client = {"allow_http": True, "connect_timeout": timeout, "timeout": 60 * timeout}
-        client["read_timeout"] = 6 * timeout if lengthy else timeout
+        client = {"allow_http": True, "connect_timeout": timeout, "read_timeout": silence, "timeout": 60 * timeout}
         client.update(arguments.pop("client_options", ()))
-        retries = {"max_retries": 1000 * lengthy, "retry_timeout": retry_for}
+        retries = {"max_retries": 1000 if window else 0, "retry_timeout": window or timeout}
         backoff = {"init_backoff": timedelta(seconds=0.05), "max_backoff": timedelta(seconds=4), "base": 2}
         return kind(store.bucket, client_options=client, retry_config={**retries, "backoff": backoff}, **arguments)
     except ShardlineError:
@@ -214,34 +275,3 @@ def _connect(store: BucketStore, lengthy: bool, environment: object) -> Any:
 
 def _stat(meta: Any) -> Stat:
     return Stat(meta["size"], meta["e_tag"])
-
-
-class _Upload:
-    """A multipart upload in a thread of its own. It is aborted if the pieces end in an error."""
-
-    def __init__(self, put: Callable[[Iterator[Any]], None]) -> None:
-        self._pieces: queue.Queue[Any] = queue.Queue(2)
-        self._thread = network.pool("upload", 1)
-        self._done = self._thread.submit(put, self._take())
-
-    def write(self, data: Any) -> None:
-        while not self._done.done():
-            with contextlib.suppress(queue.Full):
-                return self._pieces.put(data, timeout=0.05)
-        self._done.result()
-
-    def finish(self) -> None:
-        self.write(None)
-        self._done.result()
-        self.close()
-
-    def close(self) -> None:
-        with contextlib.suppress(Exception):
-            self.write(WriteError("the upload was given up", "Run it again."))
-        self._thread.shutdown()
-
-    def _take(self) -> Iterator[Any]:
-        while (piece := self._pieces.get()) is not None:
-            if isinstance(piece, Exception):
-                raise piece
-            yield piece

@@ -10,7 +10,6 @@ import os
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 import platformdirs
 import xxhash
@@ -35,11 +34,12 @@ class Cache:
     size: int
 
     @classmethod
-    def at(cls, folder: Location | Literal[False] | None = None, size: int | str | None = None) -> "Cache":
+    def at(cls, folder: Location | bool | None = None, size: int | str | None = None) -> "Cache":
         size = os.environ.get("SHARDLINE_CACHE_SIZE", DEFAULT_SIZE) if size is None else size
         if folder is False or str(size).strip() == "0":
             return cls("", 0)
-        folder = folder or os.environ.get("SHARDLINE_CACHE") or platformdirs.user_cache_dir("shardline")
+        if folder is True or not folder:
+            folder = os.environ.get("SHARDLINE_CACHE") or platformdirs.user_cache_dir("shardline")
         return cls(os.path.abspath(local_path(folder)), files.byte_count("cache_size", size))
 
     def get(self, identity: object) -> bytes | None:

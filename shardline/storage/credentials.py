@@ -3,6 +3,8 @@
 import contextlib
 import datetime
 import os
+import pathlib
+import re
 from typing import Any
 
 from obstore.store import AzureStore, GCSStore, S3Store
@@ -11,7 +13,9 @@ from shardline.optional import extra
 
 # obstore asks again five minutes before the time that it is given. botocore's keys last at least ten more.
 _ASK_AGAIN = datetime.timedelta(minutes=6)
-_GOOGLE_KEYS = {"service_account", "service_account_key", "application_credentials", "credential_provider"}
+_GOOGLE_KEYS = {"service_account", "service_account_key", "application_credentials", "bearer_token"}
+_AZURE_KEYS = {"account_key", "access_key", "master_key", "sas_key", "token"}
+_PUBLIC_S3 = re.compile(r"https://s3(\.[a-z0-9-]+)?\.amazonaws\.com")
 
 Connection = tuple[type, dict[str, Any]]
 """One of obstore's classes, and its arguments besides the bucket."""
@@ -25,12 +29,15 @@ def s3_client(options: dict[str, Any]) -> tuple[Any, Any]:
     session = botocore.session.Session(profile=options.get("profile"))
     if "access_key_id" in options:
         session.set_credentials(options["access_key_id"], options["secret_access_key"], options.get("session_token"))
-    signed = not options.get("skip_signature") and session.get_credentials()
+    signed = not (options.get("skip_signature") or "credential_provider" in options) and session.get_credentials()
     config = botocore.config.Config(
-        signature_version=None if signed else botocore.UNSIGNED, connect_timeout=10, retries={"max_attempts": 2}
+        signature_version=None if signed else botocore.UNSIGNED,
+        connect_timeout=10,
+        read_timeout=10,
+        retries={"max_attempts": 2},
     )
     client = session.create_client("s3", options.get("region"), endpoint_url=options.get("endpoint"), config=config)
-    return client, session if signed else None
+    return client, session
 
 
 def s3(bucket: str, options: dict[str, Any]) -> Connection:
@@ -38,8 +45,14 @@ def s3(bucket: str, options: dict[str, Any]) -> Connection:
 
     client, session = s3_client(options)
     config: dict[str, Any] = {"region": client.meta.region_name.replace("aws-global", "us-east-1")}
-    if options.get("endpoint") or not client.meta.endpoint_url.endswith(".amazonaws.com"):
-        config["endpoint"] = client.meta.endpoint_url
+    # Files are removed one at a time anyway, and several compatible services have no other way.
+    config["disable_bulk_delete"] = True
+    if options.pop("endpoint", None) or not _PUBLIC_S3.fullmatch(client.meta.endpoint_url):
+        endpoint = client.meta.endpoint_url
+        if (client.meta.config.s3 or {}).get("addressing_style") == "virtual":
+            endpoint, config["virtual_hosted_style_request"] = endpoint.replace("://", f"://{bucket}.", 1), True
+        # Under this name it also wins over AWS_ENDPOINT_URL_S3, which obstore reads by itself.
+        config["aws_endpoint_url_s3"] = endpoint
     elif "region" not in options:
         # Even a denial names the bucket's region.
         with contextlib.suppress(botocore.exceptions.BotoCoreError):
@@ -55,7 +68,15 @@ def s3(bucket: str, options: dict[str, Any]) -> Connection:
         names = {"access_key_id": found.access_key, "secret_access_key": found.secret_key, "token": found.token}
         return {**names, "expires_at": expiry}
 
-    config.update({"credential_provider": keys} if session else {"skip_signature": True})
+    if bundle := session.get_config_variable("ca_bundle"):
+        trusted = {"root_certificate": pathlib.Path(bundle).read_bytes()}
+        options["client_options"] = {**trusted, **options.get("client_options", {})}
+    if "credential_provider" not in options:
+        if options.pop("skip_signature", False) or not session.get_credentials():
+            config["skip_signature"] = True
+        else:
+            keys()  # A login that has run out is told now. A later failure may pass, and is tried again.
+            config["credential_provider"] = keys
     return S3Store, {**config, **{name: value for name, value in options.items() if name != "profile"}}
 
 
@@ -64,7 +85,7 @@ def google(bucket: str, options: dict[str, Any]) -> Connection:
         options = {"base_url": endpoint if "://" in endpoint else f"http://{endpoint}", **options}
     # obstore signs writes even with skip_signature, and would ask the machine's metadata address for the token.
     anonymous = {"skip_signature": True, "credential_provider": lambda: {"token": "anonymous", "expires_at": None}}
-    if options.keys() & _GOOGLE_KEYS:
+    if options.keys() & {*_GOOGLE_KEYS, "credential_provider"}:
         return GCSStore, options
     if options.get("skip_signature") or os.environ.get("STORAGE_EMULATOR_HOST"):
         return GCSStore, {**options, **anonymous}
@@ -78,6 +99,7 @@ def google(bucket: str, options: dict[str, Any]) -> Connection:
         found.refresh(transport.Request())
         return {"token": found.token, "expires_at": found.expiry and found.expiry.replace(tzinfo=datetime.timezone.utc)}
 
+    token()
     return GCSStore, {"credential_provider": token, **options}
 
 
@@ -93,9 +115,13 @@ def azure(container: str, options: dict[str, Any]) -> Connection:
         "endpoint": given.get("blobendpoint") or (suffix and f"https://{account}.blob.{suffix}"),
         "use_emulator": given.get("usedevelopmentstorage"),
     }
-    config = {**{name: value for name, value in found.items() if value}, **options}
-    own = {"skip_signature", "account_key", "sas_key", "token", "client_secret", "use_emulator", "credential_provider"}
-    if own & config.keys() or os.environ.get("AZURE_STORAGE_ACCOUNT_KEY"):
+    if options.get("account_name", account) != account and account:
+        found = {}
+    own = {*_AZURE_KEYS, "client_secret", "credential_provider", "skip_signature", "use_emulator"}
+    # obstore prefers a key to a SAS, so one that was found must not stand beside one that was given.
+    overridden = _AZURE_KEYS if own & options.keys() else ()
+    config = {**{name: value for name, value in found.items() if value and name not in overridden}, **options}
+    if own & config.keys() or any(os.environ.get(f"AZURE_STORAGE_{name.upper()}") for name in _AZURE_KEYS):
         return AzureStore, config
     identity = extra("azure.identity").DefaultAzureCredential()
 
@@ -114,7 +140,7 @@ CONNECT = {"s3": s3, "gs": google, "az": azure}
 
 
 def abort_uploads(bucket: str, folder: str, options: dict[str, Any]) -> None:
-    """Abort a killed writer's multipart uploads of shards, for which S3 would bill for ever. obstore cannot."""
+    """Abort a dataset's open multipart uploads, for which S3 would bill for ever. obstore cannot."""
     import botocore.exceptions
 
     with contextlib.suppress(botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):

@@ -6,7 +6,7 @@ from shardline.optional import extra
 from shardline.storage import network
 from shardline.storage.address import Stat, Store
 from shardline.storage.network import PassingError
-from shardline.storage.web import WebStore
+from shardline.storage.web import WebStore, asked_wait
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ class HubStore(WebStore):
             except hub.errors.EntryNotFoundError:
                 return {}
             except hub.errors.HfHubHTTPError as error:
-                raise network.refusal(error.response.status_code, self.url(folder)) from None
+                reply = error.response
+                raise network.refusal(reply.status_code, self.url(folder), wait=asked_wait(reply.headers)) from None
             except Exception as error:  # Its releases differ in their HTTP library.
                 raise PassingError(f"the listing fails ({type(error).__name__})") from None
             return {path.removeprefix(prefix).lstrip("/"): Stat(None, None) for path in paths}

@@ -14,7 +14,7 @@ import xxhash
 
 from shardline.errors import ShardlineError
 from shardline.storage import network
-from shardline.storage.address import DeniedError, MissingError
+from shardline.storage.address import MissingError
 
 BEAT = 3.0
 _BEATS_UNTIL_DEAD = 6
@@ -41,8 +41,7 @@ class Lease:
         self.confirm: Callable[[], None] = functools.partial(_confirm, store, path, self._name, taken)
         store.create(path, self._name)
         holder = _holder(self._store, self._path)
-        self.took_over = not holder.startswith(self._name)
-        if self.took_over:
+        if not holder.startswith(self._name):
             self._await_death(holder)
             store.write(path, self._name)
             self.confirm()
@@ -80,7 +79,7 @@ class Lease:
 
 
 def _holder(store: _Objects, path: str) -> bytes:
-    with contextlib.suppress(MissingError, DeniedError):
+    with contextlib.suppress(MissingError):
         return store.read(path)
     return b""
 

@@ -6,7 +6,7 @@ import io
 import random
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -120,7 +120,10 @@ def in_order(function: Callable[[_Job], _T], jobs: Iterable[_Job], workers: int 
 
 def each(function: Callable[[_Job], _T], jobs: Iterable[_Job]) -> list[_T]:
     jobs = list(jobs)
-    return list(in_order(function, jobs) if len(jobs) > 1 else map(function, jobs))
+    # Pools take no work once the main thread has ended, which is when a forgotten writer clears up.
+    return list(
+        in_order(function, jobs) if len(jobs) > 1 and threading.main_thread().is_alive() else map(function, jobs)
+    )
 
 
 def read_into(place: Address, stat: Stat, start: int, out: memoryview, part: int = RANGE) -> None:
@@ -188,4 +191,11 @@ def stop_signal() -> threading.Event:
 
 def frozen(options: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
     """Return options in a form that can be hashed."""
+    for name, value in options.items():
+        if not isinstance(value, Mapping | Hashable) or isinstance(value, tuple):
+            raise UsageError(f"the storage option {name} is a {type(value).__name__}", "Give one value, or a dict.")
     return tuple(sorted((name, frozen(v) if isinstance(v, Mapping) else v) for name, v in options.items()))
+
+
+def thawed(options: tuple[tuple[str, Any], ...]) -> dict[str, Any]:
+    return {name: thawed(value) if isinstance(value, tuple) else value for name, value in options}

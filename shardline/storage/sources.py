@@ -27,7 +27,9 @@ _GLOB = {"**/": "(?:[^/.][^/]*/)*", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 def expand(source: Source, options: StorageOptions = None, report: Report = throw) -> list[Address]:
     """Return the files and folders that `source` names, in its order. The local ones exist."""
     parts = [source] if isinstance(source, str | os.PathLike) else source
-    if not isinstance(parts, Sequence) or not parts or not all(isinstance(p, str | os.PathLike) for p in parts):
+    if isinstance(parts, Sequence) and not parts:
+        raise UsageError("the source is empty", "Check the pattern or the listing that made it.")
+    if not isinstance(parts, Sequence) or not all(isinstance(p, str | os.PathLike) for p in parts):
         raise UsageError(
             f"the source is {type(source).__name__}", "Give a folder, a tar, a pattern or a list of those."
         )

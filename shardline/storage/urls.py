@@ -18,17 +18,34 @@ StorageOptions = Mapping[str, Any] | None
 _SCHEME = re.compile(r"pipe:|([a-zA-Z][a-zA-Z0-9+]*)://")
 _BUCKETS = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "az": "az", "azure": "az"}
 # What these options are called in fsspec and in the providers' own libraries.
-_SYNONYMS = {"anon": "anonymous", "endpoint_url": "endpoint", "key": "access_key_id", "secret": "secret_access_key"}
+_SYNONYMS = {
+    **dict.fromkeys(("anon", "anonymous"), "skip_signature"),
+    "endpoint_url": "endpoint",
+    "key": "access_key_id",
+    "region_name": "region",
+    "sas_token": "sas_key",
+    "secret": "secret_access_key",
+    "service_account_path": "service_account",
+}
+
+
+def _text(location: Location) -> str:
+    text = os.fspath(location) if isinstance(location, str | os.PathLike) else None
+    if not isinstance(text, str):
+        raise UsageError(f"a location is {type(location).__name__}", "Give a path or a URL, as a string or a Path.")
+    if "\0" in text:
+        raise UsageError("a location holds a NUL character", "Check where the path comes from.")
+    return text
 
 
 def is_remote(location: Location) -> bool:
-    scheme = _SCHEME.match(os.fspath(location))
+    scheme = _SCHEME.match(_text(location))
     return scheme is not None and scheme[0].lower() != "file://"
 
 
 def local_path(location: Location) -> str:
     """Return the path that a plain path or a `file://` URL means."""
-    text = os.fspath(location)
+    text = _text(location)
     if is_remote(text):
         raise SourceError(f"this must be on disk, not at {text.partition(':')[0]}:", "Copy or mount it.")
     if text[:7].lower() == "file://":
@@ -39,12 +56,17 @@ def local_path(location: Location) -> str:
 
 
 def locate(location: Location, storage_options: StorageOptions = None) -> Address:
-    text = os.fspath(location)
+    text = _text(location)
     if not is_remote(text):
         return Address(LOCAL, os.path.abspath(local_path(text)))
     if not isinstance(storage_options, Mapping | None):
         raise UsageError("storage_options is no dict", "Give one, such as {'endpoint': 'https://...'}.")
-    options = {_SYNONYMS.get(name, name.removeprefix("aws_")): value for name, value in (storage_options or {}).items()}
+    given = (
+        (re.sub("^(aws|google|azure_storage)_", "", str(n)), value) for n, value in (storage_options or {}).items()
+    )
+    options = {_SYNONYMS.get(name, name): value for name, value in given if value is not None}
+    if not isinstance(options.get("headers", {}), Mapping):
+        raise UsageError("the storage option headers is no dict", "Give one, such as {'Authorization': '...'}.")
     patience, headers = Patience.taken_from(options), frozen(options.pop("headers", {}))
     if text.startswith("pipe:"):
         return Address(PipeStore(patience), text.removeprefix("pipe:"))

@@ -5,7 +5,7 @@ import functools
 import io
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -14,7 +14,7 @@ from urllib.parse import quote, unquote
 import requests
 import urllib3
 
-from shardline.errors import ShardError, SourceError
+from shardline.errors import ShardError, SourceError, UsageError
 from shardline.storage import network
 from shardline.storage.address import NoRangesError, Stat, Store
 from shardline.storage.network import PassingError, Patience
@@ -48,7 +48,9 @@ class WebStore(Store):
 
     def stat(self, path: str) -> Stat:
         # A URL that is signed for GET refuses HEAD.
-        return self._get(path, {"Range": "bytes=0-0"}, _brief_stat)
+        stat = self._get(path, {"Range": "bytes=0-0"}, _brief_stat)
+        # The query may be what names the file. It is in no cache name, and many files have one date.
+        return stat._replace(version=None) if self.query and (stat.version or "").endswith(" GMT") else stat
 
     def read(self, path: str) -> bytes:
         def body(reply: requests.Response) -> bytes:
@@ -128,13 +130,16 @@ class WebStore(Store):
         reply.close()
         if reply.status_code == 416 and headers.get("Range") == "bytes=0-0":
             raise ShardError("this is not a tar file: it has 0 bytes", "Upload the shard again.", self.url(path))
-        wait = 0.0
-        with contextlib.suppress(KeyError, urllib3.exceptions.InvalidHeader):
-            wait = urllib3.Retry().parse_retry_after(reply.headers["Retry-After"])
-        raise network.refusal(reply.status_code, self.url(path), wait=wait)
+        raise network.refusal(reply.status_code, self.url(path), wait=asked_wait(reply.headers))
 
     def _target(self, path: str) -> tuple[str, dict[str, str]]:
         return self.origin + path + self.query, dict(self.headers)
+
+
+def asked_wait(headers: Mapping[str, str]) -> float:
+    with contextlib.suppress(KeyError, urllib3.exceptions.InvalidHeader):
+        return urllib3.Retry().parse_retry_after(headers["Retry-After"])
+    return 0
 
 
 def _stat(reply: requests.Response) -> Stat:
@@ -154,6 +159,9 @@ def _failures() -> Iterator[None]:
     """Only the kind of a failure is passed on, since its text holds the whole URL."""
     try:
         yield
+    except (requests.exceptions.InvalidURL, requests.exceptions.InvalidHeader, UnicodeError) as error:
+        cause = f"no request can be made ({type(error).__name__})"
+        raise UsageError(cause, "Check the URL, and that headers are plain text with no line break.") from None
     except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
         raise PassingError(f"the request fails ({type(error).__name__})") from None
 

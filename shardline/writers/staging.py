@@ -89,8 +89,8 @@ class Staging:
             self._store.move([(ready.path, self._manifest.path)])
         else:
             self._manifest.write(data)
-        self._store.remove([self._marker.path])
         self._straight = False
+        self._store.remove([self._marker.path])
         self.release()
 
     def release(self, keep: bool = False) -> None:
@@ -100,10 +100,13 @@ class Staging:
         self._released = True
         with contextlib.closing(self._lock), contextlib.suppress(ShardlineError):
             self.confirm()
+            self._store.sweep(self.home.path)
             staged = self._stage.files()
             if keep and any(name.endswith(".json") for name in staged):
                 return
             if self._straight:
+                # The manifest may have been stored though its reply was lost.
+                self._store.remove([self._manifest.path])
                 self._remove_shards({name for name in self.home.files() if self._is_ours(name)})
                 self._store.remove([self._marker.path])
             self._store.remove(file.path for file in staged.values())

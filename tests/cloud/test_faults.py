@@ -6,6 +6,7 @@ import pytest
 
 import shardline as sl
 from tests.cloud.data import CROPS, QUICK, assert_same, keys, like, padded, write_photos
+from tests.servers import programs
 from tests.servers.proxy import FAULTS, flaky
 from tests.support import write_tokens
 
@@ -24,7 +25,7 @@ def open_photos(url, **options):
 
 
 @pytest.mark.parametrize("scheme", ["s3", "http"])
-def test_a_tenth_of_requests_failing_changes_no_tensor(public_bucket, proxy, photos, seaweedfs, scheme):
+def test_a_tenth_of_requests_failing_changes_no_tensor(public_bucket, proxy, photos, scheme):
     url = public_bucket.upload(photos)
     url = url if scheme == "s3" else url.replace("s3:/", proxy.url)
     proxy.rule, proxy.latency = flaky(0.1), 0.005
@@ -35,7 +36,7 @@ def test_a_tenth_of_requests_failing_changes_no_tensor(public_bucket, proxy, pho
         assert_same(loader, local)
 
 
-def test_a_server_that_ignores_range(public_bucket, proxy, photos, seaweedfs):
+def test_a_server_that_ignores_range(public_bucket, proxy, photos):
     url = public_bucket.upload(photos)
     proxy.rule = lambda request: "whole"
     remote = sl.open(url, cache=False, storage_options={"anonymous": True}).batch(50).decode(CROPS)
@@ -125,6 +126,52 @@ def test_writing_through_faults_gives_the_same_bytes(bucket, proxy, photos):
     assert len(proxy.faults) > 2
     assert bucket.get("shardline.json") == (photos / "shardline.json").read_bytes()
     assert bucket.get(SHARD) == (photos / SHARD).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("method", "sign", "fault"),
+    [
+        ("POST", "?uploads", "cut"),
+        ("PUT", "partNumber", "silence"),
+        ("POST", "uploadId", "cut"),
+        ("GET", "list-type", "silence"),
+    ],
+)
+def test_each_step_of_an_upload_survives_a_fault(bucket, proxy, method, sign, fault):
+    struck = []
+
+    def strike_once(request):
+        if request.method == method and sign in request.path and not struck:
+            struck.append(request)
+            return "reset" if fault == "silence" and not proxy.closing.wait(8) else fault
+        return None
+
+    proxy.rule = strike_once
+    write_tokens(bucket.url, 10, storage_options=QUICK)
+    assert struck
+    assert len(keys(padded(sl.open(bucket.url)))) == 10
+    assert not bucket.uploads()
+
+
+def test_a_dataset_stays_whole_if_its_marker_cannot_be_removed(bucket, proxy):
+    proxy.rule = lambda request: 403 if request.method == "DELETE" and "unfinished" in request.path else None
+    with pytest.raises(sl.WriteError, match="denied"):
+        write_tokens(bucket.url, 10)
+    assert len(keys(padded(sl.open(bucket.url)))) == 10
+
+
+def test_a_failed_renewal_of_keys_is_tried_again(bucket, tokens):
+    calls = []
+
+    def provider():
+        calls.append(1)
+        if len(calls) < 8:
+            raise ConnectionError("hidden")
+        return {**programs.KEYS, "expires_at": None}
+
+    assert len(sl.open(bucket.upload(tokens), storage_options={"credential_provider": provider})) == 3000
+    with pytest.raises(sl.SourceError, match="credentials cannot be renewed"):
+        sl.open(bucket.url, storage_options={**QUICK, "credential_provider": lambda: 1 / 0})
 
 
 @pytest.mark.parametrize("fault", [403, 503, "reset"])

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 import shardline as sl
+from shardline.storage import credentials
 from tests.cloud.data import QUICK, assert_same, keys, padded, samples
 from tests.servers import programs
 from tests.servers.proxy import Handler, Server
@@ -34,6 +35,7 @@ def test_s3(bucket, tokens):
 
 def test_s3_with_options_in_place_of_the_environment(bucket, proxy, tokens, monkeypatch, no_keys):
     monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", "http://127.0.0.1:9")
     assert len(sl.open(bucket.upload(tokens), storage_options={**programs.KEYS, "endpoint_url": proxy.url})) == 3000
 
 
@@ -45,6 +47,67 @@ def test_s3_profile_gives_keys_region_and_endpoint(bucket, proxy, tokens, tmp_pa
     (tmp_path / "AWS_SHARED_CREDENTIALS_FILE").write_text("[lab]\naws_access_key_id=dummy\naws_secret_access_key=dummy")
     assert len(sl.open(bucket.upload(tokens))) == 3000
     assert all("/eu-west-3/s3/" in request.headers["Authorization"] for request in proxy.requests)
+
+
+def test_s3_profile_gives_a_private_endpoint_its_addressing_and_its_certificate(tmp_path, monkeypatch):
+    monkeypatch.delenv("AWS_CA_BUNDLE", raising=False)
+    (tmp_path / "ca.pem").write_text("ours")
+    profile = f"[default]\nca_bundle = {tmp_path}/ca.pem\ns3 =\n  addressing_style = virtual\n"
+    (tmp_path / "AWS_CONFIG_FILE").write_text(profile)
+    # With a region given, working the settings out makes no request.
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "https://vpce-1.s3.us-east-1.vpce.amazonaws.com")
+    _, settings = credentials.s3("data", {"region": "us-east-1"})
+    assert settings["aws_endpoint_url_s3"] == "https://data.vpce-1.s3.us-east-1.vpce.amazonaws.com"
+    assert settings["client_options"] == {"root_certificate": b"ours"}
+
+
+@pytest.mark.parametrize(
+    ("scheme", "options", "sign"),
+    [
+        ("az", {"account_name": "tests", "sas_token": "?sv=1&sig=given"}, "sig=given"),
+        ("az", {"account_name": "other", "azure_storage_sas_key": "sv=1&sig=given"}, "sig=given"),
+        ("gs", {"google_bearer_token": "given"}, "Bearer given"),
+        ("s3", {"client_options": {"default_headers": {"X-Team": "given"}}, "profile": None}, "given"),
+    ],
+)
+def test_given_options_win_over_what_could_be_found(tmp_path, monkeypatch, scheme, options, sign):
+    monkeypatch.setattr(credentials, "extra", lambda name: pytest.fail(f"{name} was asked"))
+    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", f"AccountName=tests;AccountKey={programs.AZURE_KEY}")
+    with Web(tmp_path) as web:
+        with pytest.raises(sl.SourceError):
+            sl.open(f"{scheme}://data/a.tar", storage_options={**QUICK, **options, "endpoint": web.url})
+        assert web.seen
+        assert all(sign in f"{path} {headers}" for path, headers in web.seen)
+
+
+@pytest.mark.parametrize("options", [{"headers": "a: b"}, {"headers": {"A": "hidden\n"}}, {"headers": {"A": ["b"]}}])
+def test_headers_that_cannot_be_sent_are_refused_at_once(options):
+    with pytest.raises(sl.UsageError) as caught:
+        sl.open("http://127.0.0.1:9/a.tar", storage_options=options)
+    assert "hidden" not in str(caught.value)
+
+
+def test_files_that_differ_only_in_their_query_are_told_apart(tokens):
+    def guard(handler):
+        if not handler.path.startswith("/get.tar"):
+            return False
+        data = (tokens / f"shard-00000{handler.path[-1]}.tar").read_bytes()
+        return handler.answer(200, data, Last_Modified="Mon, 01 Jan 2024 00:00:00 GMT") is None
+
+    with Web(tokens, guard=guard) as web:
+        found = samples(sl.open(web.url + "/get.tar?id={0..1}"))
+    assert found == samples(sl.open(f"{tokens}/shard-00000{{0..1}}.tar"))
+
+
+def test_shards_from_a_server_with_no_ranges_are_downloaded_once_however_large(tmp_path, monkeypatch):
+    monkeypatch.setattr("shardline.shards.copies._MOST_WEIGHT", 1)
+    monkeypatch.setattr("shardline.shards.hauling._CELL", 16 << 10)
+    monkeypatch.setattr("shardline.pipelines.tasks._FETCHED_AHEAD", 100_000)
+    shards = len(list(write_tokens(tmp_path / "data", 2000, "200KB").glob("*.tar")))
+    with Web(tmp_path, ranges=False) as web:
+        assert len(keys(padded(sl.open(f"{web.url}/data", cache=False).shuffle(0, window=64)))) == 2000
+    asked = [headers["Range"] for path, headers in web.seen if path.endswith(".tar")]
+    assert sum(part.startswith("bytes=0-") and part != "bytes=0-0" for part in asked) == shards > 16
 
 
 def test_s3_with_no_keys_is_anonymous(public_bucket, bucket, proxy, tokens, seaweedfs, no_keys):

@@ -7,7 +7,7 @@ import pytest
 
 import shardline as sl
 from tests.cloud.data import QUICK, contents, photo, samples, write_photos
-from tests.support import ROOT, command, write_tokens
+from tests.support import ROOT, command, python, write_tokens
 
 
 @pytest.fixture(scope="module")
@@ -64,11 +64,41 @@ def test_a_dataset_is_replaced_only_when_asked_and_only_once_the_new_one_is_whol
     assert bucket.contents() == contents(write_tokens(tmp_path / "local", 50))
 
 
+def test_a_program_that_leaves_a_writer_open_exits_and_leaves_nothing(bucket):
+    job = f"import shardline as sl; out = sl.Writer({bucket.url!r}, '4KB')"
+    done = python("-c", f"{job}\nfor key in 'abcdefg': out.write(key, {{'txt': key}})", timeout=200)
+    assert not done.stderr
+    assert bucket.names() == bucket.uploads() == []
+
+
+def test_shards_too_large_to_copy_replace_a_dataset(bucket, proxy, tokens, monkeypatch):
+    monkeypatch.setattr("shardline.storage.buckets._LARGEST_COPY", 200_000)
+    proxy.rule = lambda request: 400 if request.headers.get("x-amz-copy-source", "").endswith("0.tar") else None
+    write_tokens(bucket.url, 5)
+    write_tokens(bucket.url, 3000, "800KB", overwrite=True)
+    assert bucket.contents() == contents(tokens)
+
+
+def test_a_service_with_no_conditional_writes_and_no_bulk_removal(bucket, proxy, tmp_path, monkeypatch):
+    monkeypatch.setattr("shardline.storage.leases.BEAT", 0.5)
+    proxy.rule = lambda request: 501 if "If-None-Match" in request.headers or "?delete" in request.path else None
+    with sl.Writer(bucket.url), pytest.raises(sl.WriteError, match="another writer"):
+        sl.Writer(bucket.url)
+    write_tokens(bucket.url, 50, overwrite=True)
+    assert bucket.contents() == contents(write_tokens(tmp_path / "local", 50))
+
+
 def test_other_peoples_tars_are_never_replaced(bucket):
     bucket.put("shard-000000.tar", b"theirs")
     with pytest.raises(sl.WriteError, match="no manifest lists"):
         sl.Writer(bucket.url, overwrite=True)
     assert bucket.contents() == {"shard-000000.tar": b"theirs"}
+
+
+def test_a_writer_that_may_not_read_is_told_so(bucket, proxy):
+    proxy.rule = lambda request: 403 if request.method in ("GET", "HEAD") else None
+    with pytest.raises(sl.WriteError, match="denied"):
+        sl.Writer(bucket.url)
 
 
 def test_a_second_writer_is_refused(bucket, monkeypatch):
@@ -167,6 +197,7 @@ sl.index_shards({bucket.url!r}, {str(tmp_path / "index")!r}, ray=True)
     job = subprocess.Popen([sys.executable, script], env=env, start_new_session=True)
     assert job.wait() == 0
     assert killed
+    assert not bucket.uploads()
     assert bucket.contents() == packed
     sl.index_shards(bucket.url, tmp_path / "by threads")
     assert contents(tmp_path / "index") == contents(tmp_path / "by threads")

@@ -170,3 +170,15 @@ def test_compressed_shards_of_one_name_share_no_cache_entry(tmp_path):
         (tmp_path / split).mkdir()
         write_tar(tmp_path / split / "0.tar", [("a.txt", split.encode())], mode="w:gz")
     assert [s["txt"] for s in sl.open(f"{tmp_path}/*/0.tar", cache=tmp_path / "cache")] == [b"train", b"val"]
+
+
+@pytest.mark.parametrize("location", [None, 3, b"data", "a\0b"])
+def test_a_location_that_is_no_path_is_refused(location):
+    with pytest.raises(sl.UsageError, match="a location"):
+        sl.Writer(location)
+
+
+def test_cache_true_means_the_usual_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHARDLINE_CACHE", str(tmp_path / "cache"))
+    sl.open(write_tar(tmp_path / "a.tar", [("a.txt", b"a")]), cache=True)
+    assert list((tmp_path / "cache/data").iterdir())

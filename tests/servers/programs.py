@@ -92,6 +92,14 @@ def s3(folder):
             with contextlib.suppress(client.exceptions.BucketAlreadyExists, client.exceptions.BucketAlreadyOwnedByYou):
                 client.create_bucket(Bucket=bucket)
             client.put_object(Bucket=bucket, Key="ready", Body=bytes(100_000))
+        if not weed:
+            rule = {
+                "Effect": "Allow",
+                "Principal": "*",
+                "Action": "s3:GetObject",
+                "Resource": f"arn:aws:s3:::{PUBLIC}/*",
+            }
+            client.put_bucket_policy(Bucket=PUBLIC, Policy=json.dumps({"Version": "2012-10-17", "Statement": [rule]}))
 
     arguments = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", port]
     if weed := find("weed"):
