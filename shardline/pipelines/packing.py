@@ -23,7 +23,7 @@ def packed_batch(
     tells where each span starts in its sequence. Like `__key__` and `__index__`, it has an entry for each span.
     Segments and positions outweigh the tokens, so they stay empty where the names `used` lack them.
     """
-    rows, block, number, part, _ = task
+    rows, block, number, part, *_ = task
     spans, member = block.spans, rows.sheet.member(pack.member)
     assert spans.counts is not None and spans.starts is not None and spans.stops is not None
     layout = member.derive(gathered.layout_of, 0)

@@ -26,13 +26,15 @@ _HEADERS = 1024
 
 
 class Task(NamedTuple):
-    """Batch `number` of a block, with the block's spans `part`. Its wanted members hold `stored` bytes."""
+    """Batch `number` of a block, with the block's spans `part`. Its wanted members hold `stored` bytes, and
+    fetching them takes about `weight` bytes of memory."""
 
     rows: Rows
     block: Block
     number: int
     part: slice
     stored: int
+    weight: int
 
 
 class Tasks:
@@ -94,7 +96,16 @@ class Tasks:
         sizes = sum((sheet.member(name).sizes[at] for name in sheet.members), np.zeros(len(at), np.int64))
         stored = np.add.reduceat(sizes, block.bounds[:-1]).tolist()
         parts = itertools.starmap(slice, itertools.pairwise(block.bounds))
-        return [Task(Rows(sheet, at[part]), block, number, part, stored[number]) for number, part in enumerate(parts)]
+        weights = stored if sheet.catalog.in_place else self._weights(sheet, np.array(stored), np.diff(block.bounds))
+        return [Task(Rows(sheet, at[part]), block, n, part, stored[n], weights[n]) for n, part in enumerate(parts)]
+
+    def _weights(self, sheet: Sheet, stored: Ints, rows: Ints) -> list[int]:
+        """The short gaps between wanted members are fetched too, and may far outweigh them."""
+        entries = [sheet.catalog.shards[number].found for number in sheet.shards]
+        selected = np.minimum(self.selection.counts[sheet.shards], [entry.samples for entry in entries])
+        spacing = sum(entry.tar_bytes for entry in entries) // int(selected.sum())
+        with_gaps = np.minimum(spacing * rows, stored + GAP * rows)
+        return list(np.maximum(stored + _HEADERS * rows, with_gaps).tolist())
 
 
 def fetched(planned: Iterator[list[Task]], hauler: Hauler | None, window: Window) -> Iterator[Task]:
@@ -118,7 +129,7 @@ def fetched(planned: Iterator[list[Task]], hauler: Hauler | None, window: Window
             block, first = tasks[0].block, base + len(weights) - 1
             hauler.expect(tasks[0].rows.sheet, np.repeat(first + np.arange(len(tasks)), np.diff(block.bounds)))
             waiting.extend(tasks)
-            own = (task.stored + _HEADERS * len(task.rows) for task in tasks)
+            own = (task.weight for task in tasks)
             weights.extend(itertools.accumulate(own, initial=weights.pop()))
             units.extend((units[-1] + np.array(block.unit_bounds[1:])).tolist())
         return base + min(bisect.bisect_left(weights, goals[0]), len(weights) - 1)

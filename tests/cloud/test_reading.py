@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import shardline as sl
+from shardline.shards.hauling import Hauler
 from tests.cloud.data import CROPS, assert_same, keys, like, padded, samples, size_of
 from tests.support import python, write_tar
 
@@ -121,6 +122,18 @@ def test_what_is_not_wanted_is_not_downloaded(bucket, proxy, photos):
     state = next(loader.state_dict() for step, _ in enumerate(loader) if step == 19)
     loader.load_state_dict(state)
     assert share(loader) < 0.25
+
+
+def test_fetched_gaps_count_towards_the_bound_on_memory(bucket, proxy, tmp_path, monkeypatch):
+    monkeypatch.setattr("shardline.pipelines.tasks._FETCHED_AHEAD", 1 << 20)
+    with sl.Writer(tmp_path / "data") as out:
+        for number in range(800):
+            out.write(str(number), {"bin": bytes(25_000), "cls": number})
+    labels = sl.open(bucket.upload(tmp_path / "data"), cache=False).batch(8).decode({"cls": int})
+    ordered, fetch = [], Hauler._start
+    monkeypatch.setattr(Hauler, "_start", lambda *given: ordered.append(given[2].sum()) or fetch(*given))
+    assert len(keys(labels.prefetch(to="numpy"))) == 800
+    assert max(ordered) * 25_000 < 6 << 20
 
 
 def test_the_first_batch_waits_only_for_its_own_photos(bucket, proxy, photos):
