@@ -35,7 +35,7 @@ def encode(table: pa.Table, shard: str) -> bytes:
     data = sink.getvalue().to_pybytes()
     try:
         vetting.check_schema(table.schema)
-        _check_weight(data, pq.read_metadata(pa.BufferReader(data)))
+        _check_weight(data)
     except ValueError as cause:
         remedy = "Write smaller shards, keep long text in members, and give a codec's columns their documented types."
         raise ShardError(f"it cannot be given an index ({cause})", remedy, shard) from cause
@@ -47,7 +47,7 @@ def load(data: bytes, entry: Entry, shard: str, pick: Callable[[list[str]], list
     with _opened(data, shard) as file:
         if file.metadata.num_rows != entry.samples:
             raise ValueError(f"it has {file.metadata.num_rows} rows for {entry.samples} samples")
-        _check_weight(data, file.metadata)
+        _check_weight(data)
         table = file.read(pick(file.schema_arrow.names), use_threads=False).combine_chunks()
         vetting.check_values(table, entry)
         return table
@@ -70,8 +70,8 @@ def _opened(data: bytes, shard: str) -> Iterator[pq.ParquetFile]:
         raise ShardError(f"its index is damaged ({cause})", REINDEX, shard) from cause
 
 
-def _check_weight(data: bytes, metadata: pq.FileMetaData) -> None:
-    if (weight := parquet_pages.weight(data, metadata)) > (limit := FREE_WEIGHT + BEST_RATIO * len(data)):
+def _check_weight(data: bytes) -> None:
+    if (weight := parquet_pages.weight(data)) > (limit := FREE_WEIGHT + BEST_RATIO * len(data)):
         raise ValueError(f"it would take {weight:,} bytes of memory, and the limit is {limit:,}")
 
 

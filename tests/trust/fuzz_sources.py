@@ -1,5 +1,5 @@
-"""Feed the readers of records, octrees and meshes mutated files: `python -m tests.trust.fuzz_sources TRIALS FOLDER`,
-with NUMBA_BOUNDSCHECK=1 and a NUMBA_CACHE_DIR of its own."""
+"""Feed the readers of indexes, records, octrees and meshes mutated files:
+`python -m tests.trust.fuzz_sources TRIALS FOLDER`, with NUMBA_BOUNDSCHECK=1 and a NUMBA_CACHE_DIR of its own."""
 
 import contextlib
 import gzip
@@ -13,10 +13,11 @@ import numpy as np
 
 import shardline as sl
 from shardline.codecs import octrees
+from shardline.shards import index
 from shardline.writers import lmdb_file, meshes, tfrecord_file
 from shardline.writers.parts import File
 from tests.fuzzing import mutated
-from tests.trust.trials import tally
+from tests.trust.trials import flipped, tally, write_mixed
 from tests.writers.records import making
 
 MESH = b"OFF\n5 3 0\n0 0 0\n1.5 0 0\n0 1e1 0\n0 0 -1\n2 2 2\n3 0 1 2\n4 0 1 3 4\n3 2 3 4\n"
@@ -79,13 +80,22 @@ def message(rng, folder):
         sl.pack_tfrecord(folder / "b.tfrecord", folder / "out", **options)
 
 
+def table(rng, sound, entry):
+    footer = range(len(sound) - 8 - int.from_bytes(sound[-8:-4], "little"), len(sound))
+    data = bytes(mutated(sound, rng, footer)) if rng.random() < 0.3 else flipped(sound, rng)
+    index.load(data, entry, "fuzzed", list)
+
+
 def main(trials, folder):
     warnings.simplefilter("ignore")
     tree = octrees.encode(np.random.default_rng(0).random((8, 8, 16)) < 0.01)
     database = (
         making.database(folder / "many", [bytes(n * 37 % 3000) for n in range(0, 90, 9)]) / "data.mdb"
     ).read_bytes()
+    shard = sl.open(write_mixed(folder / "mixed", 3))._population.selection.catalog.shards[0]
+    stored = shard.index_file(None)
     for name, share, trial in (
+        ("index files", 1, lambda rng: table(rng, stored, shard.entry)),
         ("meshes", 1, lambda rng: mesh(rng, folder)),
         ("octrees", 1, lambda rng: octree(rng, tree)),
         ("TFRecord frames", 1, lambda rng: frames(rng, folder)),
