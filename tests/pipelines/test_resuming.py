@@ -190,6 +190,7 @@ def test_a_rank_outside_the_world_is_refused(rank, world):
         (lambda data: data.pack("cls", 8), "no column 'cls.length'"),
         (lambda data: data.batch(50, drop_last=True), "too little data"),
         (lambda data: sl.mix([data, data.take(0)]).batch(4), "dataset 1 of the mix has no samples"),
+        (lambda data: data.repeat().take(10**12).batch(4), "too often to plan. Make epochs shorter"),
         (lambda data: sl.mix([data, data], [1, 1e-9]).batch(4), "source 1 of the mix would get no sample"),
     ],
 )

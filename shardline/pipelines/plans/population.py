@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardline.errors import UsageError
 from shardline.pipelines.plans.order import WHOLE_DATASET_ROWS, Window
 from shardline.pipelines.plans.selection import Selection
 from shardline.pipelines.plans.window import default_window
@@ -17,6 +18,7 @@ Piece = tuple[int, Ints | None]
 """A shard, and which of its selected samples (None for all)."""
 
 _TRACKS = 64
+_MOST_PIECES = 10_000_000
 
 
 class Draw(NamedTuple):
@@ -57,6 +59,9 @@ class Population:
         counts = self.selection.counts[draw.first : draw.stop]
         whole: list[Piece] = [(number, None) for number in (draw.first + np.flatnonzero(counts)).tolist()]
         total, begin, end = int(counts.sum()), epoch * draw.size, (epoch + 1) * draw.size
+        if (passes := draw.size // total) * len(whole) > _MOST_PIECES:
+            cause = f"an epoch would go {passes:,} times through a source of {total:,} samples, too often to plan"
+            raise UsageError(cause, "Make epochs shorter with size= or take(), or lower that source's weight.")
         for turn in range(begin // total, -(-end // total)):
             low, high = max(begin - turn * total, 0), min(end - turn * total, total)
             yield from whole if high - low == total else self._part_of_pass(draw, turn, low, high)
