@@ -74,6 +74,8 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         if worker := dataloader_worker():
+            if self._shared.missed_state:
+                return _too_late()
             epoch = self._shared.claim(worker)
             if epoch != self._place.epoch or self._delivered:
                 self._move(self._place.at_start_of(epoch))
@@ -192,11 +194,11 @@ class Loader:
             self._begin_process()
         self._runner.stop()
         self._place, self._delivered, self._then, self._running = place, 0, None, None
-        self._announce(place.epoch)
+        self._announce(place.epoch, bool(place.history))
 
-    def _announce(self, epoch: int) -> None:
+    def _announce(self, epoch: int, midway: bool = False) -> None:
         if not dataloader_worker():
-            self._shared.announce(epoch)
+            self._shared.announce(epoch, midway)
 
     def _plan(self, place: Place) -> Plan:
         key = place, self._rank()[1]
@@ -262,6 +264,13 @@ class Loader:
             _LOG.warning("Skipped shard %r, key %r, member %r: %s", error.shard, error.key, error.member, error.cause)
         stats.batches, stats.samples, stats.skipped = stats.batches + 1, stats.samples + made.samples, skipped
         stats.clock.add(made.clock)
+
+
+def _too_late() -> Iterator[Any]:
+    # An error from `iter` itself would end a persistent worker without reaching the caller.
+    yield from ()
+    cause = "the state was loaded after this persistent DataLoader worker had started, so it cannot reach it"
+    raise StateError(cause, "Load it before the first loop, or make a new DataLoader.")
 
 
 def _close(runner: Runner, process: int) -> None:

@@ -64,11 +64,13 @@ class SharedEpoch:
     memory every epoch would be the first. Any other process that gets a copy, such as a rank, counts on its own.
 
     A slot holds `epoch * _SEEDS + seed`, the seed being that of the last worker to use it. It is written in one go.
+    One more slot is 0, or if the announced epoch begins midway, a negative number that no announcement had before.
     """
 
     def __init__(self, epoch: int = 0, slots: Any = None) -> None:
         self._announced, self._owner = epoch, None if slots else os.getpid()
-        self._slots = slots or multiprocessing.RawArray("q", [epoch * _SEEDS] * _MOST_WORKERS)
+        self._slots = slots or _slots_for(epoch)
+        self._midway = self._slots[-1]
         _SHARED.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -77,7 +79,7 @@ class SharedEpoch:
     def own(self) -> Any:
         if self._owner != os.getpid() and not dataloader_worker():
             self._owner = os.getpid()
-            self._slots = multiprocessing.RawArray("q", [self._announced * _SEEDS] * _MOST_WORKERS)
+            self._slots = _slots_for(self._announced)
         return self._slots
 
     @property
@@ -86,19 +88,29 @@ class SharedEpoch:
         epoch = max(self.own()[:]) // _SEEDS
         return None if epoch == self._announced else epoch
 
-    def announce(self, epoch: int) -> None:
-        self.own()[:] = [epoch * _SEEDS] * _MOST_WORKERS
+    @property
+    def missed_state(self) -> bool:
+        """Whether a state was loaded after this worker had got its copy of the loader."""
+        return self._slots[-1] not in (0, self._midway)
+
+    def announce(self, epoch: int, midway: bool) -> None:
+        self._midway -= midway
+        self.own()[:] = [epoch * _SEEDS] * _MOST_WORKERS + [self._midway * midway]
         self._announced = epoch
 
     def claim(self, worker: Worker) -> int:
         """Return the epoch of the worker's new pass, even if it was ended before it could claim an earlier one."""
-        slots = self._slots[:]
+        slots = self._slots[:-1]
         epoch = max(slots) // _SEEDS
         if slots[worker.number] // _SEEDS < epoch and epoch * _SEEDS + worker.seed in slots:
             epoch -= 1  # Another worker of this pass came first.
         for slot in range(worker.number, _MOST_WORKERS, worker.total):
             self._slots[slot] = (epoch + 1) * _SEEDS + worker.seed
         return epoch
+
+
+def _slots_for(epoch: int) -> Any:
+    return multiprocessing.RawArray("q", [epoch * _SEEDS] * _MOST_WORKERS + [0])
 
 
 _SHARED: "weakref.WeakSet[SharedEpoch]" = weakref.WeakSet()

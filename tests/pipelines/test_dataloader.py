@@ -83,6 +83,17 @@ def test_workers_go_on_from_a_loaded_state(persistent):
         wrapped.state_dict()
 
 
+def test_a_state_that_comes_after_a_loop_reaches_new_workers_and_is_refused_by_persistent_ones():
+    direct, wrapped = (loader_of("batch-shuffled", shards()) for _ in range(2))
+    list(itertools.islice(direct, 4))
+    direct.load_state_dict(state := direct.state_dict())
+    epochs(persistent := wrap(wrapped, 1, persistent_workers=True), 1)
+    wrapped.load_state_dict(state)
+    with pytest.raises(Exception, match="before the first loop"):
+        epochs(persistent, 1)
+    assert epochs(wrap(wrapped, 2), 1) == epochs(direct, 1)
+
+
 def test_an_endless_stream_feeds_more_workers_than_an_epoch_has_steps():
     batches = shards().shuffle().repeat().batch(70).decode(["cls"])
     streams = wrap(batches.prefetch(), 3, timeout=60), batches.prefetch()
