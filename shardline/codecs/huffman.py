@@ -11,10 +11,11 @@ from numpy import uint64
 
 from shardline.codecs import jpeg
 from shardline.codecs.vectors import move, next_ff, word
-from shardline.shards.native import Array, Bytes, Ints, inner, int64
+from shardline.shards.native import Array, Bytes, Ints, inner, int64, kernel
 
 # How far a walk may read past the end of its bits: a block of 64 codes of 31 bits, and a word.
 SLACK = 264
+_NEVER = 1 << 62
 
 # A book has an entry for each value of the next few bits, or 0 if their code is longer. For such codes it has, by
 # length, the first 16 bits that are too large and what to add to a code for the place of its entry.
@@ -158,7 +159,7 @@ def walk(bits: Bytes, size: int, books: Array, blocks: Ints, mcus: int, state: I
                 return False
             row, ahead = blocks[uint64(block)], _peek(bits, position)
             book, predictor = books[uint64(row[_AC])], uint64(1 + row[_COMPONENT])
-            entry, first, last = _entry(books[uint64(row[_DC])], int64(_QUICK_DC), ahead), 0, 0
+            entry, first, last = _entry(books[uint64(row[_DC])], _QUICK_DC, ahead), 0, 0
             state[predictor] += _value(entry, ahead)
             if strips is not None:
                 place = state[KEPT] * row[_PLACES] + row[_PLACE]
@@ -167,7 +168,7 @@ def walk(bits: Bytes, size: int, books: Array, blocks: Ints, mcus: int, state: I
             while entry and last < 63:
                 # The next code comes from the word at hand, so that its lookup need not wait for a load.
                 position += entry & 63
-                entry = _entry(book, int64(_QUICK_AC), ahead << uint64(entry & 63))
+                entry = _entry(book, _QUICK_AC, ahead << uint64(entry & 63))
                 ahead = _peek(bits, position)
                 first, last = last + (entry >> _FIRST_COVERED & 0xFF), last + (entry >> _COVERED & 0xFF)
                 if strips is not None:
@@ -197,7 +198,28 @@ def restart(header: Ints, mcu: int, state: Ints) -> int:
     """Do what a restart marker before this MCU does, if there is one. Return the MCU that follows the next marker."""
     interval = header[jpeg.RESTART]
     if not interval:
-        return np.iinfo(np.int64).max
+        return _NEVER
     if mcu % interval == 0:
         state[0], state[1], state[2], state[3] = state[0] + 7 & -8, 0, 0, 0
     return mcu - mcu % interval + interval
+
+
+@kernel
+def lacks_blocks(data: Bytes, header: Ints) -> bool:
+    """Tell whether a decoder would have to make up part of a plain file's scan. Spare bytes do no harm."""
+    books, blocks = np.empty(BOOKS, np.int64), np.empty(BLOCKS, np.int64)
+    blocks = blocks[: prepare(data, header, books, blocks)]
+    bits, state = np.empty(len(data) + SLACK, np.uint8), np.zeros(STATE, np.int64)
+    (down, across), at = jpeg.grid(header), header[jpeg.DATA]
+    interval = header[jpeg.RESTART] or down * across
+    for mcu in range(0, down * across, interval):
+        if mcu:
+            while at + 1 < len(data) and data[at + 1] == 0xFF:
+                at += 1
+            if at + 1 >= len(data) or data[at + 1] != jpeg.RST0 + (mcu // interval - 1) % 8:
+                return True
+            at += 2
+        (at, size), state[0] = unstuff(data, at, bits, 0, len(data)), 0
+        if not walk(bits, size, books, blocks, min(interval, down * across - mcu), state, None):
+            return True
+    return False

@@ -110,10 +110,12 @@ def _parse(data: Bytes, header: Ints) -> bool:
         return False
     at, frames, rgb, header[USUAL] = 2, 0, False, 1
     while not header[SCAN]:
-        if at + 4 > len(data) or data[at] != 0xFF:
+        if at + 4 > len(data):
             return False
         marker, end = data[at + 1], at + 2 + _pair(data, at + 2)
-        if marker == 0xFF:
+        if data[at] != 0xFF or marker == 0xFF or marker == 0:
+            # As in libjpeg, a marker may follow stray bytes as well as its padding.
+            header[USUAL] &= data[at] == 0xFF
             at += 1
             continue
         if not at + 4 <= end <= len(data) or marker < 0xC0 or RST0 <= marker <= EOI:
@@ -178,7 +180,9 @@ def _is_one_scan(data: Bytes, header: Ints) -> bool:
         tall, wide = sampling(data, header, i)
         header[TALL], header[WIDE] = max(header[TALL], 8 * tall), max(header[WIDE], 8 * wide)
         blocks += wide * tall
-    return blocks <= MOST_BLOCKS and data[end - 3] == 0 and data[end - 2] == 63 and data[end - 1] == 0
+    # A sequential scan has all coefficients, whatever range some cameras name.
+    header[USUAL] &= _number(data, end - 3, 3, False) == 63 << 8
+    return blocks <= MOST_BLOCKS
 
 
 @inner

@@ -12,7 +12,7 @@ import PIL.Image
 import PIL.ImageFile
 import simplejpeg
 
-from shardline.codecs import jpeg
+from shardline.codecs import huffman, jpeg
 from shardline.codecs.arrays import Buffer, to_array
 from shardline.codecs.resample import is_mirrored
 from shardline.shards.native import Bytes, Ints
@@ -31,6 +31,8 @@ MOST_SCANS = 500
 
 # Pillow reads more, but some of those formats start other programs.
 _OPENED = sorted(set(FORMATS.values()) & set(PIL.Image.registered_extensions().values()))
+_LOST = "the JPEG is cut or corrupt: some of its pixels have no data"
+_SIGNS_OF_LOSS = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst")
 _OPTIONS: dict[str, dict[str, Any]] = {"JPEG": {"quality": 100}, "TIFF": {"quality": 100}, "WEBP": {"lossless": True}}
 
 
@@ -70,6 +72,9 @@ def as_stored(data: Bytes, header: Ints, room: Callable[[int], Bytes] | None = N
         pixels = _decode_jpeg(data, plain, room(3 * height * width) if room else None, components == 4)
         if pixels is not None and components != 4:
             return pixels, orientation
+        # libjpeg-turbo tells only of the first oddity, and a harmless one may hide a loss.
+        if plain and huffman.lacks_blocks(data, header):
+            raise ValueError(_LOST)
     with _open(data.data) as image:
         _check_size(*image.size)
         orientation = orientation or _orientation(image)
@@ -137,8 +142,8 @@ def _decode_jpeg(data: Bytes, plain: bool, buffer: Bytes | None, tiny: bool) -> 
         if plain and "Premature end of JPEG file" in str(error):
             # If only the end marker is missing, all pixels are there.
             return _decode_jpeg(np.append(data, np.array([0xFF, jpeg.EOI], np.uint8)), False, buffer, tiny)
-        if "premature end" in str(error).lower():
-            raise ValueError("the JPEG is cut or corrupt: its data ends before its pixels do") from error
+        if any(sign in str(error).lower() for sign in _SIGNS_OF_LOSS):
+            raise ValueError(_LOST) from error
         return None
 
 

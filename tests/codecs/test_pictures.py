@@ -11,7 +11,7 @@ import pytest
 
 import shardline as sl
 from shardline.codecs import jpeg, pictures
-from tests.codecs.photos import by_pillow, distance, picture, saved, upright
+from tests.codecs.photos import by_pillow, distance, picture, sampled, saved, upright
 
 SOURCE = picture(45, 70)
 TRANSLUCENT = PIL.Image.merge("RGBA", (*SOURCE.split(), SOURCE.getchannel(0)))
@@ -97,6 +97,48 @@ def test_a_cut_file_raises(kind, lenient):
 def test_a_cut_jpeg_raises_even_with_an_end_marker(kind):
     with pytest.raises(ValueError, match="cut or corrupt"):
         pictures.decode(KINDS[kind][:-200] + b"\xff\xd9")
+
+
+def with_oddity(data, name):
+    """Return a JPEG with the same pixels, of which libjpeg-turbo complains before it comes to them."""
+    header = jpeg.row_of(jpeg.as_array(data))
+    at, size, new = {
+        "JFIF version": (11, 1, b"\3"),
+        "stray bytes": (header[jpeg.FRAME], 0, b"stray\xff\0"),
+        "range of coefficients": (header[jpeg.DATA] - 2, 1, b"\0"),
+        "spare bytes before a restart": (data.find(b"\xff\xd0"), 0, bytes(20) + b"\xff"),
+    }[name]
+    return data[:at] + new + data[at + size :]
+
+
+@pytest.mark.parametrize(
+    "name", ["JFIF version", "stray bytes", "range of coefficients", "spare bytes before a restart"]
+)
+def test_a_harmless_oddity_hides_no_loss(name):
+    sound = saved(SOURCE, restart_marker_blocks=1)
+    data = with_oddity(sound, name)
+    for decode in (pictures.decode, sl.Image((45, 70), layout="HWC")):
+        assert np.array_equal(decode(data), upright(sound))
+        for lossy in (data[:-30] + data[-2:], data[: data.rindex(b"\xff\xd3")] + data[-2:]):
+            with pytest.raises(ValueError, match="cut or corrupt"):
+                decode(lossy)
+
+
+def test_a_cut_jpeg_of_a_rare_sampling_raises():
+    data = sampled(50, 60, 0x42, 0x11, 0x11)
+    assert np.array_equal(pictures.decode(data), upright(data))
+    with pytest.raises(ValueError, match="cut or corrupt"):
+        sl.Image(8)(data[:-100] + data[-2:])
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}])
+def test_lost_restart_intervals_and_codes_of_no_table_raise(options):
+    data = saved(SOURCE, restart_marker_blocks=2, **options)
+    second, third = data.index(b"\xff\xd1"), data.index(b"\xff\xd2")
+    ones = data[: second + 2] + b"\xff\0" * 200 + data[third:]
+    for lossy in (data[:second] + data[-2:], data[:second] + data[third:], ones):
+        with pytest.raises(ValueError, match="cut or corrupt"):
+            sl.Image(8)(lossy)
 
 
 def test_oddities_that_lose_no_pixels_are_read():
