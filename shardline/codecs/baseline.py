@@ -15,7 +15,7 @@ from shardline.codecs.huffman import PAIR
 from shardline.codecs.jpeg import COMPONENTS, DATA, HEIGHT, TABLES, TALL, WIDE, WIDTH
 from shardline.codecs.resample import WINDOW, Style, resample
 from shardline.codecs.vectors import LANES, move, word
-from shardline.shards.native import Array, Bytes, Ints, brief_kernel, inner, int64, kernel
+from shardline.shards.native import Array, Bytes, Ints, brief_kernel, inner, kernel
 
 # Each component has a plane of samples: a ring of its latest rows, and then one row at the image's full resolution.
 # Rows have a margin on both sides, which vectors may run into.
@@ -106,7 +106,7 @@ def _draw(
         parts = books, blocks[:count], steps, state, bits, strips, planes
         clean = count > 0 and _decode(data, header, table, window, parts, pixels, apart)
         if clean:
-            resample(pixels, 3 * apart, int64(1), apart, views[i], style, out[i])
+            resample(pixels, 3 * apart, 1, apart, views[i], style, out[i])
             left -= 1
     return left
 
@@ -147,14 +147,14 @@ def _decode(
     if header[jpeg.RESTART] and not stride:
         return False
     wanted = seek.reach(table, stride, (bottom - 1) * across + right) if stride else len(data)
-    at, size = huffman.unstuff(data, header[DATA], bits, int64(0), wanted)
+    at, size = huffman.unstuff(data, header[DATA], bits, 0, wanted)
     while stride and size < wanted and at + 1 < len(data) and data[at + 1] & 0xF8 == jpeg.RST0:
         at, size = huffman.unstuff(data, at + 2, bits, size, wanted)
     for i in range(len(state)):
         state[i] = 0
-    mcu, row, origin, last = int64(0), window[0], left * header[WIDE], header[COMPONENTS] - 1
+    mcu, row, origin, last = 0, window[0], left * header[WIDE], header[COMPONENTS] - 1
     skipped, width = window[1] - origin, window[3] - origin
-    luma = _shape(data, header, int64(0), origin, width)
+    luma = _shape(data, header, 0, origin, width)
     shapes = luma, _shape(data, header, last // 2, origin, width), _shape(data, header, last, origin, width)
     for band in range(top, bottom):
         start, state[huffman.KEPT] = band * across + left, 0
@@ -173,10 +173,10 @@ def _decode(
         # The band's last row of pixels draws on the chroma of the next band.
         end = window[2] if band == bottom - 1 else (band + 1) * header[TALL] - 1
         while row < end:
-            to, y = (row - window[0]) * 3 * apart, _line(planes, int64(0), luma, row, width) + skipped
+            to, y = (row - window[0]) * 3 * apart, _line(planes, 0, luma, row, width) + skipped
             if last:
-                cb = _line(planes, int64(_PLANE), shapes[1], row, width) + skipped
-                cr = _line(planes, int64(2 * _PLANE), shapes[2], row, width) + skipped
+                cb = _line(planes, _PLANE, shapes[1], row, width) + skipped
+                cr = _line(planes, 2 * _PLANE, shapes[2], row, width) + skipped
                 for x in range(0, apart, LANES):
                     convert(pixels, to + x, apart, planes, y + x, planes, cb + x, planes, cr + x)
             else:
@@ -185,7 +185,7 @@ def _decode(
             row += 1
     return bool(stride) or (
         huffman.walk(bits, size, books, blocks, down * across - mcu, state, None)
-        and huffman.is_at_marker(data, at, size, state, int64(jpeg.EOI))
+        and huffman.is_at_marker(data, at, size, state, jpeg.EOI)
     )
 
 

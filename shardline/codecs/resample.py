@@ -7,7 +7,7 @@ from numpy import uint64
 
 from shardline.codecs.vectors import LANES, TILE, scale, transpose, weigher
 from shardline.shards.chance import draw, uniform
-from shardline.shards.native import Array, Bytes, Ints, brief_kernel, inner, int64, kernel
+from shardline.shards.native import Array, Bytes, Ints, brief_kernel, inner, kernel
 
 # The columns of a placement. The box at (TOP, LEFT) of size (HEIGHT, WIDTH) is resized to (ROWS, COLUMNS). The output
 # is the part of that from (ROW, COLUMN) on, mirrored if FLIP.
@@ -140,8 +140,8 @@ def resample(pixels: Bytes, pitch: int, step: int, apart: int, view: Ints, style
     tall, wide = _taps(view[HEIGHT], view[ROWS]), _taps(view[WIDTH], view[COLUMNS])
     tops, down = np.empty(rows, np.int64), np.empty(rows * tall, np.float32)
     lefts, across = np.empty(columns, np.int64), np.empty(columns * wide, np.float32)
-    _filter(view, int64(0), tops, down)
-    _filter(view, int64(1), lefts, across)
+    _filter(view, 0, tops, down)
+    _filter(view, 1, lefts, across)
     line = -(-span // _BYTES) * _BYTES
     lines, turned = np.empty(TILE * line, np.float32), np.empty(TILE * line, np.float32)
     # Leftover bits would be slow to compute with where they form denormal numbers.
@@ -167,7 +167,7 @@ def resample(pixels: Bytes, pitch: int, step: int, apart: int, view: Ints, style
                     finished, channel * padded + column, 3 * padded, cells, _CELL * column + TILE * channel, _CELL
                 )
         for row in range(count):
-            _emit(finished[3 * padded * row :], padded, int64(1), view, first + row, style, out)
+            _emit(finished[3 * padded * row :], padded, 1, view, first + row, style, out)
 
 
 @inner

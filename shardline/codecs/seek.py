@@ -54,7 +54,7 @@ def _build(data: Bytes, header: Ints) -> Bytes:
         return out[:0]
     put_word(out, 0, VERSION << 56 | stride << 32 | len(data))
     bits, state = np.empty(len(data) + huffman.SLACK, np.uint8), np.zeros(huffman.STATE, np.int64)
-    at, size, mcu, markers = header[DATA], int64(0), int64(0), 0
+    at, size, mcu, markers = header[DATA], 0, 0, 0
     while mcu < mcus:
         end = min(huffman.restart(header, mcu, state), mcus)
         at, size = huffman.unstuff(data, at, bits, size, len(data))

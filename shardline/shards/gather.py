@@ -52,7 +52,8 @@ _CHECKED_WHEN_READ_WHOLE = 1024 * 1024
 _STREAMED = 4 << 20
 _PATTERN = 4096
 _AHEAD, _LINES_AHEAD = 2, 8
-_NO_FILE = -2
+# The type of a descriptor, so that `_transfer` is compiled once.
+_NO_FILE: Any = np.int32(-2)
 _OPEN_FLAGS = os.O_RDONLY | os.O_CLOEXEC
 
 
@@ -142,7 +143,7 @@ def _approach(read: Ints, column: int) -> None:
         prefetch(read[column] + read[SIZE])
 
 
-@kernel
+@inner
 def _transfer(
     descriptor: int,
     start: int,

@@ -2,15 +2,16 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
+
+from shardline.shards import compiler
 
 Array = NDArray[Any]
 Ints = NDArray[np.int64]
@@ -19,7 +20,7 @@ Bytes = NDArray[np.uint8]
 LINE = 64
 
 int64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
-"""The cast that kernels need where a byte would widen to an unsigned type, or a literal would be compiled for."""
+"""The cast that kernels need where a byte would widen to an unsigned type."""
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -37,17 +38,19 @@ def brief_kernel(function: _Function) -> _Function:
 def inner(function: _Function) -> _Function:
     """Compile a function that only kernels call, and that allocates nothing.
 
-    It gets no wrapper for Python, which halves the compiler's work, and does not count references to its arrays.
+    It costs the compiler far less than a kernel, and does not count references to its arrays.
     """
-    return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)(function)
+    return cast("_Function", compiler.part(function))
 
 
 def _compiled(function: _Function, nogil: bool) -> _Function:
-    compiled = numba.njit(nogil=nogil, error_model="numpy")(function)
+    # Without `_nrt`, a kernel could not allocate if an `inner` function were the first to call it.
+    options = {"nopython": True, "nogil": nogil, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": True}
+    compiled = compiler.Kernel(function, targetoptions=options)
     # This fails only if neither the package's folder nor the user's cache folder can be written.
     with contextlib.suppress(RuntimeError):
         compiled.enable_caching()
-    return compiled
+    return cast("_Function", compiled)
 
 
 pread = types.ExternalFunction("pread", types.int64(types.int32, types.int64, types.int64, types.int64))

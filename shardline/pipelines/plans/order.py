@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardline.shards.chance import draw, permute, uniform
-from shardline.shards.native import Ints, kernel
+from shardline.shards.native import Ints, inner, kernel
 
 WHOLE_DATASET_ROWS = 2_000_000
 
@@ -50,7 +50,7 @@ def shuffled(positions: Ints, starts: Ints, key: int, window: int, tracks: int, 
     return out
 
 
-@kernel
+@inner
 def _part(position: int, size: int, parts: int) -> tuple[int, int]:
     """Return the start and size of the part that holds `position`, of `parts` even parts with the longer first."""
     small, longer = size // parts, size % parts
