@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import shardline as sl
 from benchmarks import memory
-from benchmarks.process import _OFFLINE
+from benchmarks.process import OFFLINE
 
 HEADER = "| Command | Samples | Shards, MB | Seconds | Samples/s | MB/s | Peak memory, MB |\n|---|" + "--:|" * 6
 
@@ -46,7 +46,7 @@ def run(
     """Pack into `out`, check that it holds `count` samples and `agrees` with the source, and remove it."""
     os.sync()
     command, peak, began = [sys.executable, "-m", "shardline", "pack", kind, source, out], 0, perf_counter()
-    with subprocess.Popen(command, env=os.environ | _OFFLINE, stdout=subprocess.DEVNULL) as child:
+    with subprocess.Popen(command, env=os.environ | OFFLINE, stdout=subprocess.DEVNULL) as child:
         while child.poll() is None:
             with suppress(OSError):
                 peak = max(peak, sum(memory.read(pid).resident for pid in _family(child.pid)))

@@ -10,11 +10,11 @@ from typing import Any
 
 from benchmarks import memory
 from benchmarks.memory import Memory
-from tests.servers.programs import OFFLINE
+from tests.servers import programs
 
 # No contestant may look for credentials, report its use or ask for a newer version.
-_OFFLINE = {
-    **OFFLINE,
+OFFLINE = {
+    **programs.OFFLINE,
     "HF_HUB_OFFLINE": "1",
     "HF_DATASETS_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -42,7 +42,7 @@ class Process:
             self._child = subprocess.Popen(
                 [python, "-m", "benchmarks.runner", str(theirs.fileno()), workload, name],
                 cwd=Path(__file__).parent.parent,
-                env=os.environ | _OFFLINE | dict.fromkeys(_ENDPOINTS if endpoint else (), endpoint),
+                env=os.environ | OFFLINE | dict.fromkeys(_ENDPOINTS if endpoint else (), endpoint),
                 pass_fds=[theirs.fileno()],
                 stdout=output,
                 stderr=output,

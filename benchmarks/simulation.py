@@ -10,11 +10,11 @@ import pyarrow as pa
 import xxhash
 
 import shardline as sl
-from benchmarks.process import _OFFLINE
+from benchmarks.process import OFFLINE
 from shardline.pipelines.plans.epoch import Epoch
 from shardline.shards import index, manifest
 
-os.environ.update(_OFFLINE)
+os.environ.update(OFFLINE)
 
 
 def write(

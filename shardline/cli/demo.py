@@ -47,6 +47,8 @@ def run(epochs: int) -> None:
         image = Image(32, crop="random", scale=(0.7, 1.0), flip=True, mean=0.5, std=0.25)
         batches = open_dataset(shards).shuffle(seed=0).batch(64).decode({"jpg": image, "cls": int})
         loader = batches.prefetch()
+        # So small a model gains nothing from more threads, and on busy cores they spin while they wait for each other.
+        torch.set_num_threads(1)
         torch.manual_seed(0)
         model = _model(len(classes))
         optimiser = torch.optim.Adam(model.parameters(), 3e-3)

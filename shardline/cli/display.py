@@ -15,9 +15,9 @@ def printable(text: str, keep: str = "") -> str:
     return _UNPRINTABLE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
-def as_json(value: Any) -> str:
+def as_json(value: Any, default: Callable[[Any], Any] | None = None) -> str:
     """Return one line of ASCII. NaN and infinities, which JSON lacks, become null."""
-    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
+    return json.dumps(json.loads(json.dumps(value, default=default), parse_constant=lambda _: None))
 
 
 def examples(*commands: str) -> str:

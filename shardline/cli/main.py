@@ -1,7 +1,7 @@
 """The command's entry point."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -19,6 +19,9 @@ from shardline.cli import (  # noqa: F401
 from shardline.cli.display import as_json, examples, printable, progress_bar, summary
 from shardline.cli.options import Json, Ray, SeekTables, Sources, StorageOption, Workers, storage_options
 from shardline.errors import ShardlineError
+
+# Typer does not export this class, which is click's in older releases and its own in newer ones.
+_WRONG_USAGE: Any = typer.BadParameter.__base__
 
 app = typer.Typer(
     help="Feed model training from WebDataset tar shards.",
@@ -70,8 +73,20 @@ def demo(epochs: Annotated[int, typer.Option(min=1, help="How long to train.")] 
     run(epochs)
 
 
+def _complaint(error: Any) -> str:
+    """Return one line on a wrong command or option. A group that was given no command answers with its help."""
+    message = error.format_message()
+    if message.startswith("Usage:"):
+        return message
+    command = error.ctx.command_path if error.ctx else "shardline"
+    return f"shardline: {printable(message)}{'.' * (not message.endswith(('.', '?', '?)')))} See `{command} --help`."
+
+
 def main() -> None:
     try:
-        app(prog_name="shardline")
+        sys.exit(app(prog_name="shardline", standalone_mode=False))
+    except _WRONG_USAGE as error:
+        typer.echo(_complaint(error), err=True)
+        sys.exit(2)
     except (ShardlineError, OSError) as error:
         sys.exit(f"shardline: {printable(str(error))}")

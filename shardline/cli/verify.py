@@ -1,29 +1,24 @@
 """`shardline verify` and `shardline rescue`."""
 
 import dataclasses
-import json
 from typing import Annotated, Any
 
 import typer
 
-from shardline.cli.display import counted, progress_bar, summary
-from shardline.cli.options import StorageOption, Workers, storage_options
+from shardline.cli.display import as_json, counted, examples, printable, progress_bar, summary
+from shardline.cli.options import Index, Json, Sources, StorageOption, Workers, storage_options
 from shardline.errors import ShardlineError
 
 app = typer.Typer()
 
-_Source = Annotated[list[str], typer.Argument(help="Folders, tar files or patterns.")]
-_Index = Annotated[str | None, typer.Option(help="The folder of an index that is kept elsewhere.")]
-_Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
-
-@app.command(epilog="Example: shardline verify s3://bucket/train --decode")
+@app.command(epilog=examples("shardline verify s3://bucket/train --decode"))
 def verify(
-    source: _Source,
+    source: Sources,
     decode: Annotated[bool, typer.Option("--decode", help="Also decode every member by its extension.")] = False,
-    index: _Index = None,
+    index: Index = None,
     workers: Workers = None,
-    as_json: _Json = False,
+    json: Json = False,
     storage_option: StorageOption = None,
 ) -> None:
     """Check every byte of a dataset and list all faults. The exit status is 1 if there are any."""
@@ -34,25 +29,25 @@ def verify(
         found = verifying.verify(
             source, decode=decode, index=index, workers=workers, storage_options=options, progress=progress
         )
-    if as_json:
+    if json:
         _print_json(found, ok=found.ok)
     else:
         _print_errors(found.faults)
         for note in found.notes:
-            typer.echo(f"Note: {note}")
+            typer.echo(f"Note: {printable(note)}")
         verdict = f"Found {counted(len(found.faults), 'fault')}" if found.faults else "Found no fault"
         typer.echo(f"{verdict}. Sound: {summary(found.samples, found.shards, found.bytes)}.")
     raise typer.Exit(not found.ok)
 
 
-@app.command(epilog="Example: shardline rescue data/train/shard-000017.tar data/rescued")
+@app.command(epilog=examples("shardline rescue data/train/shard-000017.tar data/rescued"))
 def rescue(
-    source: _Source,
+    source: Sources,
     out: Annotated[str, typer.Argument(help="A new folder or bucket prefix.")],
-    index: _Index = None,
+    index: Index = None,
     shard_size: Annotated[str, typer.Option(help="About how large each new shard is.")] = "256MB",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a dataset that is in OUT.")] = False,
-    as_json: _Json = False,
+    json: Json = False,
     storage_option: StorageOption = None,
 ) -> None:
     """Copy the whole samples of damaged shards to a new dataset, and list what was lost."""
@@ -69,7 +64,7 @@ def rescue(
             storage_options=options,
             progress=progress,
         )
-    if as_json:
+    if json:
         return _print_json(saved)
     _print_errors(saved.lost, remedies=False)
     for shard, key, new in saved.renamed:
@@ -87,7 +82,7 @@ def _print_errors(errors: list[ShardlineError], remedies: bool = True) -> None:
     for error in errors:
         line = str(error) if remedies and error.remedy not in given else str(error).removesuffix(f" {error.remedy}")
         # A library's message may quote a stranger's bytes, which a terminal would obey.
-        typer.echo("".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line))
+        typer.echo(printable(line))
         given.add(error.remedy)
 
 
@@ -98,4 +93,4 @@ def _print_json(result: Any, **more: Any) -> None:
         return {"kind": kind.__name__, **fields}
 
     values = {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
-    typer.echo(json.dumps({**more, **values}, default=plain))
+    typer.echo(as_json({**more, **values}, plain))

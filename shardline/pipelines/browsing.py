@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 
 from shardline.codecs.extensions import codec_for
 from shardline.errors import UsageError
-from shardline.pipelines.dataset import Dataset
+from shardline.pipelines.dataset import Dataset, population_of
 from shardline.pipelines.opening import settled
 from shardline.pipelines.plans.epoch import Block
 from shardline.pipelines.plans.order import Window
@@ -28,9 +29,9 @@ _ROWS_AT_ONCE = 4096
 
 def selection_of(dataset: Dataset, counted: bool = False) -> Selection:
     """Return a dataset's samples in stored order. To have them `counted`, shards with no index are scanned."""
-    if dataset._population.draws or dataset._population.endless:
+    if (population := population_of(dataset)).draws or population.endless:
         raise UsageError("mix() and repeat() have no stored order", "Give the dataset as it was before them.")
-    return (dataset._counted if counted else dataset._population).selection
+    return population_of(dataset, counted).selection
 
 
 def only_shards(selection: Selection, numbers: Sequence[int]) -> Selection:
@@ -46,7 +47,8 @@ def spread(dataset: Dataset, most: int, most_scanned: int) -> Dataset:
     numbers, most = np.flatnonzero(selection.counts).tolist(), most if indexed else most_scanned
     if len(numbers) > most:
         selection = only_shards(selection, [numbers[at * len(numbers) // most] for at in range(most)])
-    return dataset._with(selection=selection if selection.catalog.counted else settled(selection))
+    selection = selection if selection.catalog.counted else settled(selection)
+    return Dataset(replace(population_of(dataset), selection=selection), dataset.metadata)
 
 
 def tables(selection: Selection, pick: Callable[[list[str]], list[str]]) -> Iterator[tuple[int, pa.Table]]:
@@ -59,7 +61,8 @@ def tables(selection: Selection, pick: Callable[[list[str]], list[str]]) -> Iter
     def own(number: int) -> tuple[int, pa.Table]:
         shard, data = catalog.shards[number], catalog.index_file(number)
         table = index.load(data, shard.found, shard.url, pick)
-        return number, table.take(selection._ordinals(number)) if number in selection.masks else table
+        mask = selection.masks.get(number)
+        return number, table if mask is None else table.filter(np.unpackbits(mask, count=len(table)).view(bool))
 
     return catalog.each(own, np.flatnonzero(selection.counts).tolist())
 

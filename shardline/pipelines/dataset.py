@@ -232,6 +232,11 @@ def mix(
     )
 
 
+def population_of(dataset: Dataset, counted: bool = False) -> Population:
+    """Return what a dataset's verbs have made, for the tools that read it without a loader."""
+    return dataset._counted if counted else dataset._population
+
+
 def _parts(datasets: Sequence[Dataset]) -> list[Population]:
     if not isinstance(datasets, Sequence) or not datasets or not all(isinstance(d, Dataset) for d in datasets):
         raise UsageError(f"the datasets are {datasets!r:.80}", "Give a list of results of sl.open(), before batch().")

@@ -21,7 +21,7 @@ from shardline.errors import UsageError, whole_number
 from shardline.pipelines import browsing, splitting
 from shardline.pipelines.columns import Columns
 from shardline.pipelines.copying import Inventory
-from shardline.pipelines.dataset import Dataset
+from shardline.pipelines.dataset import Dataset, population_of
 from shardline.pipelines.dataset import open as open_dataset
 from shardline.shards import chance, manifest
 from shardline.shards.native import Ints
@@ -64,7 +64,7 @@ def pack_shards(
     """
     remote, seed = options.get("storage_options"), whole_number("seed", seed, None)
     dataset = source if isinstance(source, Dataset) else open_dataset(source, storage_options=remote)
-    if dataset._population.seed is not None:
+    if population_of(dataset).seed is not None:
         raise UsageError("the dataset's shuffle() orders epochs, not shards", "Drop it, and pass shuffle=True.")
     if shuffle and options.get("ray") and scratch is None:
         raise UsageError("a cluster cannot read this machine's scratch files", "Give scratch= a shared folder.")

@@ -1,6 +1,8 @@
 import os
 import re
 
+import pytest
+
 import shardline as sl
 from tests.oracles import make_files, read
 from tests.support import command, write_tar
@@ -26,6 +28,25 @@ def test_index_takes_several_sources_and_names_a_bad_shard(tmp_path):
     os.truncate(tmp_path / "b.tar", 512)
     refused = command("index", tmp_path, check=False)
     assert refused.returncode == 1 and re.fullmatch(r"shardline: shard '.*b\.tar'.* cut .*\n", refused.stderr)
+
+
+@pytest.mark.parametrize(
+    ("words", "named"),
+    [
+        ("ls x --limt 3", "--limit"),
+        ("pack folder x", "pack folder --help"),
+        ("ls x -n -1", "-1"),
+        ("l\x1bs", "command"),
+    ],
+)
+def test_a_wrong_command_line_is_one_line(words, named):
+    done = command(*words.split(), check=False)
+    assert done.returncode == 2 and re.fullmatch(r"shardline: [ -~]* --help`\.\n", done.stderr) and named in done.stderr
+
+
+def test_a_group_with_no_command_lists_its_commands():
+    done = command("pack", check=False)
+    assert re.search(r"^ +folder ", done.stdout + done.stderr, re.MULTILINE)
 
 
 def test_the_demo_learns_prints_its_throughput_and_cleans_up(tmp_path):
