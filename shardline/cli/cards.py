@@ -60,6 +60,8 @@ class Cards:
                 body, about = _photo(values[name], None)
             else:
                 body, about = self._view(name, values[name], members[name])
+            if name in images and decoded(name, members[name], pictures.is_only_alpha) is True:
+                about += ", blank without its alpha"
             card.append(tag("figure", body, tag("figcaption", tag("b", name), f" {about}")))
         facts.update((name, value) for name, value in columns.items() if value is not None)
         card.append(tag("dl", (tag("div", tag("dt", n), tag("dd", _clipped(str(v), 80))) for n, v in facts.items())))

@@ -21,6 +21,8 @@ Where = Annotated[
 Workers = Annotated[int | None, typer.Option(min=1, help="How many shards to work on at once.", show_default="cores")]
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster, such as 'auto'.")]
 SeekTables = Annotated[bool, typer.Option(help="Build the tables that make crops of JPEGs quick.")]
+ShardSize = Annotated[str, typer.Option(help="The size of a shard, such as 256MB or 1GiB.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a dataset that is in OUT already.")]
 StorageOption = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="A setting for remote stores, such as anonymous=true.")
 ]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from shardline.cli.display import as_json, counted, examples, printable, progress_bar, summary
-from shardline.cli.options import Json, Ray, SeekTables, StorageOption, Workers, storage_options
+from shardline.cli.options import Json, Overwrite, Ray, SeekTables, ShardSize, StorageOption, Workers, storage_options
 
 if TYPE_CHECKING:
     from shardline.writers.packing import Packed
@@ -24,8 +24,8 @@ _NAMED = 10
 
 
 def _shared(
-    shard_size: Annotated[str, typer.Option(help="The size of a shard, such as 256MB or 1GiB.")] = "256MB",
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a dataset that is in OUT already.")] = False,
+    shard_size: ShardSize = "256MB",
+    overwrite: Overwrite = False,
     seek_tables: SeekTables = True,
     workers: Workers = None,
     ray: Ray = None,

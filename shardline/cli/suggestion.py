@@ -18,6 +18,7 @@ from shardline.collators.classification import ANY_IMAGE
 from shardline.pipelines import browsing
 
 _TRIED = 64
+_MAY_HAVE_ALPHA = ("png", "webp", "gif")
 _BATCH_BYTES = 64 << 20
 
 
@@ -116,7 +117,7 @@ def _by_member(dataset: sl.Dataset, survey: Survey, made: Suggestion, images: li
     made.members = images + names
     if rare := [name for name in survey.members if name not in made.members]:
         made.notes.append(f"Left out, since not every sample has them: {', '.join(rare[:10])}.")
-    fields: dict[str, Any] = {"image": _image(survey, made, images, member=";".join(images))} if images else {}
+    fields: dict[str, Any] = {"image": _image(dataset, survey, made, images, member=";".join(images))} if images else {}
     pads: dict[str, Call] = {}
     lengths = None
     for name in names:
@@ -124,7 +125,7 @@ def _by_member(dataset: sl.Dataset, survey: Survey, made: Suggestion, images: li
         inner = codec_for(name.removesuffix(".gz"))
         fields[name] = None
         if inner.decode is pictures.decode:
-            fields[name] = _image(survey, made, [name])
+            fields[name] = _image(dataset, survey, made, [name])
         elif codec is INTEGER:
             fields[name] = int if _all_known(survey, name, "") else bytes
         elif codec is audio.CODEC and _all_known(survey, name, ".channels") and not lengths:
@@ -154,9 +155,14 @@ def _by_member(dataset: sl.Dataset, survey: Survey, made: Suggestion, images: li
     return lengths
 
 
-def _image(survey: Survey, made: Suggestion, names: list[str], **options: Any) -> Call:
+def _image(dataset: sl.Dataset, survey: Survey, made: Suggestion, names: list[str], **options: Any) -> Call:
     if not all(name.endswith(".gz") or _all_known(survey, name, ".width") for name in names):
         _skip(made, " or ".join(names))
+    for name in (name for name in names if name.endswith(_MAY_HAVE_ALPHA)):
+        tried = browsing.some_values(dataset, name, survey.members[name].high, 1, _TRIED, pictures.is_only_alpha)
+        if blank := tried.count(True):
+            made.notes.append(f"{blank} of {len(tried)} {name} tried come out blank: only their alpha holds a picture.")
+            made.notes.append("Decode them with 'pilrgba', and lay them on a background in map().")
     sides = [survey.columns.get(name + side) for name in names for side in pictures.COLUMNS]
     largest = max((side.high for side in sides if side), default=224)
     return call("Image", min(largest, 224), crop="random", **options)

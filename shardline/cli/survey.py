@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -19,6 +20,8 @@ from shardline.pipelines.dataset import Dataset
 from shardline.shards import index
 
 _MOST_NUMBERS = 200_000
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = 20
 _MOST_TEXTS = 1000
 _BARS = 12
 _LABELLED = 1000
@@ -78,7 +81,7 @@ class Tally:
             return _span(self.low, self.high) + f", mean {rounded}" * (self.low != self.high)
         if not self.counts:
             return f"over {_MOST_TEXTS:,} values" if self.kind == "text" else ""
-        common = ", ".join(f"{value!r:.30}" for value, _ in self.counts.most_common(3))
+        common = ", ".join(_SHORT.repr(value) for value, _ in self.counts.most_common(3))
         return common + f", ... ({len(self.counts):,} values)" * (len(self.counts) > 3)
 
     def _count(self, counts: collections.Counter[Any], values: pa.Array) -> None:

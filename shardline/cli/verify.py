@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from shardline.cli.display import as_json, counted, examples, printable, progress_bar, summary
-from shardline.cli.options import Index, Json, Sources, StorageOption, Workers, storage_options
+from shardline.cli.options import Index, Json, Overwrite, ShardSize, Sources, StorageOption, Workers, storage_options
 from shardline.errors import ShardlineError
 
 app = typer.Typer()
@@ -45,8 +45,8 @@ def rescue(
     source: Sources,
     out: Annotated[str, typer.Argument(help="A new folder or bucket prefix.")],
     index: Index = None,
-    shard_size: Annotated[str, typer.Option(help="About how large each new shard is.")] = "256MB",
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a dataset that is in OUT.")] = False,
+    shard_size: ShardSize = "256MB",
+    overwrite: Overwrite = False,
     json: Json = False,
     storage_option: StorageOption = None,
 ) -> None:

@@ -61,6 +61,15 @@ def decode(data: Buffer) -> Bytes:
     return (cells.swapaxes(0, 1) if orientation > 4 else cells).copy().view(np.uint8)
 
 
+def is_only_alpha(data: Buffer) -> bool:
+    """Whether all of an image is one colour, and its picture lies in the alpha that decoding drops."""
+    with _open(data) as image:
+        _check_size(*image.size)
+        if not image.has_transparency_data:
+            return False
+        return [band.entropy() > 0 for band in image.convert("RGBA").split()] == [False, False, False, True]
+
+
 def as_stored(data: Bytes, header: Ints, room: Callable[[int], Bytes] | None = None) -> tuple[Bytes, int]:
     """Return an image's RGB pixels before any rotation, and its EXIF orientation. `room` may lend them memory."""
     height, width, orientation, components, plain = header[: jpeg.PLAIN + 1].tolist()

@@ -100,7 +100,7 @@ class Batches:
         on_error: str = "raise",
         memory: int | str = "512MiB",
     ) -> Loader:
-        """Build batches ahead of the loop, on `workers` threads (0 for none), and deliver them `to` torch or numpy.
+        """Build batches ahead of the loop, on `workers` threads (0 for none), and deliver them `to` a framework.
 
         At most `depth` batches are built ahead, and after the first no more than fit in `memory`. `on_error="skip"`
         leaves out samples that cannot be decoded.

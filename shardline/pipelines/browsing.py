@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardline.codecs.extensions import codec_for
+from shardline.codecs.extensions import Decoder, codec_for
 from shardline.errors import UsageError
 from shardline.pipelines.dataset import Dataset, population_of
 from shardline.pipelines.opening import settled
@@ -92,7 +92,9 @@ def read(selection: Selection, positions: Ints, wanted: Wanted) -> Iterator[tupl
             yield rows, [{name: bytes(data) for name, data in pairs if data is not None} for pairs in each]
 
 
-def some_values(dataset: Dataset, member: str, largest: int, shards: int, most: int) -> list[Any]:
+def some_values(
+    dataset: Dataset, member: str, largest: int, shards: int, most: int, decoder: Decoder | None = None
+) -> list[Any]:
     """Return what `decoded` gives for a member of at most `most` samples, evenly spaced in a few `shards`.
 
     Few enough are taken that members of the `largest` size make a quick read.
@@ -100,13 +102,13 @@ def some_values(dataset: Dataset, member: str, largest: int, shards: int, most: 
     selection = selection_of(spread(dataset, shards, 1))
     count = min(max(4 * _READ_AT_ONCE // max(largest, 1), 1), most, len(selection))
     found = read(selection, np.arange(count) * len(selection) // max(count, 1), Wanted(members=frozenset([member])))
-    return [decoded(member, sample[member]) for _, samples in found for sample in samples if sample]
+    return [decoded(member, sample[member], decoder) for _, samples in found for sample in samples if sample]
 
 
-def decoded(member: str, data: bytes) -> Any:
-    """Return a member's value by its extension, or the exception that decoding it raised."""
+def decoded(member: str, data: bytes, decoder: Decoder | None = None) -> Any:
+    """Return a member's value, by `decoder` or else by its extension, or the exception that decoding it raised."""
     try:
-        return codec_for(member).decode(data)
+        return (decoder or codec_for(member).decode)(data)
     except Exception as cause:  # Decoders raise many kinds, and finding broken samples is one reason to look.
         return cause
 

@@ -35,7 +35,7 @@ def test_index_takes_several_sources_and_names_a_bad_shard(tmp_path):
     [
         ("ls x --limt 3", "--limit"),
         ("pack folder x", "pack folder --help"),
-        ("ls x -n -1", "-1"),
+        ("ls x -n -1", "--limit"),
         ("l\x1bs", "command"),
     ],
 )

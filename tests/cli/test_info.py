@@ -56,6 +56,17 @@ def test_the_snippet_runs_on_every_real_shard(run):
     assert len(tars) > 10 and batches_of(run("info", shared("wds"), "--snippet").stdout)
 
 
+def test_info_and_preview_warn_of_images_that_dropping_alpha_leaves_blank(run, tmp_path):
+    diagonal = np.eye(8)[..., None]
+    with sl.Writer(tmp_path) as out:
+        for number, pixels in enumerate([(0, 0, 0, 1), (1, 0, 0, 1), (0, 0, 0, 0), (0, 0, 0)]):
+            out.write(f"{number}-{'long' * 20}", {"png": diagonal * pixels}, name=f"{number}-{'long' * 20}")
+    shown = run("info", tmp_path).stdout
+    assert "# 1 of 4 png tried come out blank" in shown and "'0-longl...longlong'" in shown
+    run("preview", tmp_path, "--out", page := tmp_path / "page.html")
+    assert page.read_text().count("blank without its alpha") == 1
+
+
 def test_the_figures_agree_with_what_was_written(run, tmp_path):
     data = write_tokens(tmp_path, 300, metadata={"classes": list("abcdefg")})
     facts, lengths = json.loads(run("info", data, "--json").stdout), [len(tokens_of(n)) for n in range(300)]
