@@ -12,6 +12,8 @@ from typing import Any
 from numba import types
 from numba.core import cgutils, codegen, compiler, registry
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.typed_passes import NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes
 from numba.extending import intrinsic
 
 
@@ -46,6 +48,16 @@ class _Unfinished(codegen.JITCodeLibrary):  # type: ignore[misc]
         self._finalized = True
 
 
+class _Plain(compiler.CompilerBase):  # type: ignore[misc]
+    """numba's passes, less the slow searches for closures and array expressions, which parts do without."""
+
+    def define_pipelines(self) -> list[Any]:
+        manager = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        manager.passes = [each for each in manager.passes if each[0] not in (InlineClosureLikes, NopythonRewrites)]
+        manager.finalize()
+        return [manager]
+
+
 def part(function: Callable[..., Any]) -> Any:
     """Return `function` as a part of the kernels that call it, which pass all its arguments by position."""
 
@@ -55,7 +67,7 @@ def part(function: Callable[..., Any]) -> Any:
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
         flags.nrt, flags.error_model = False, "numpy"
         library = _Unfinished(target.codegen(), function.__name__)
-        return compiler.compile_extra(target.typing_context, target, function, kinds, None, flags, {}, library)
+        return compiler.compile_extra(target.typing_context, target, function, kinds, None, flags, {}, library, _Plain)
 
     def call(context: Any, *kinds: Any) -> Any:
         result = compiled(kinds)

@@ -124,6 +124,10 @@ def test_damage_stays_in_bounds_and_changes_no_result(tmp_path):
     python("-m", "tests.codecs.fuzz_images", 1500, env={"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)})
 
 
+def test_damage_and_forged_tables_touch_no_memory_beside_their_own():
+    python("-m", "tests.codecs.fenced_images", 500)
+
+
 def test_a_file_of_many_megabytes_gets_its_table_however_it_is_indexed(tmp_path):
     data = saved(picture(600, 800).resize((4000, 3000)), quality=98)
     assert len(data) > tar_scan.STRETCH
