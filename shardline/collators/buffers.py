@@ -2,7 +2,9 @@
 
 import collections
 import contextlib
+import ctypes
 import math
+import mmap
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +16,7 @@ from shardline.shards.native import Array, Bytes
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], Array]
 
 _SMALLEST = 64 * 1024
+_MAPPED = 512 * 1024
 _ALIGNMENT = 64
 _SPARE_BYTES = 512 << 20
 _ALWAYS_SPARE = 4
@@ -21,8 +24,20 @@ _ALIKE = 8
 
 
 def _ordinary(size: int) -> Bytes:
+    if size >= _MAPPED:
+        # malloc would keep freed blocks in the arena of each thread that ever took one, and grow for hours.
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        with contextlib.suppress(AttributeError, OSError):
+            pages.madvise(getattr(mmap, "MADV_HUGEPAGE"))  # noqa: B009
+        return np.frombuffer(pages, np.uint8)
     memory = np.empty(size + _ALIGNMENT, np.uint8)
     return memory[-memory.ctypes.data % _ALIGNMENT :][:size]
+
+
+def trim() -> None:
+    """Have glibc return the freed memory that it keeps for threads, which grows with each loader made and dropped."""
+    if function := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        function(0)
 
 
 class Buffers:

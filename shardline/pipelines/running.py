@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from shardline.codecs.image import Image
+from shardline.collators import buffers
 from shardline.collators.layout import Field
 from shardline.pipelines.building import Spread, Workshop
 from shardline.pipelines.delivery import Delivery
@@ -94,6 +95,7 @@ class Runner:
         self._functions.close()
         self._buffers.release()
         self._tasks.release()
+        buffers.trim()
 
 
 def _wanted(recipe: Recipe) -> Wanted:
