@@ -56,11 +56,17 @@ class Cache:
 
     def load(self, identity: object, start: int, out: memoryview) -> bool:
         """Fill `out` with what is held of a large file from byte `start` on, and tell whether that may be anything."""
-        found = False
+        found, lacking = False, []
         for path, at, part in self._segments(identity, start, len(out)):
+            count = 0
             with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
-                found |= bool(files.read_into(file.fileno(), at, out[part]))
+                count = files.read_into(file.fileno(), at, out[part])
                 _touch(file.fileno())
+            found |= bool(count)
+            lacking.append(out[part][count:])
+        # Reused memory may still hold the right bytes, which would pass their checksum and never be stored.
+        for rest in lacking if found else ():
+            rest[:] = bytes(len(rest))
         return found
 
     def store(self, identity: object, start: int, data: memoryview) -> None:

@@ -69,6 +69,13 @@ print(*(key for _ in range(2) for batch in loader for key in batch["__key__"]))
     assert 1_000_000 < most <= 3_000_000 < size_of(photos) / 5
 
 
+def test_what_the_cache_lacks_reads_as_zeros(tmp_path):
+    cache, out = Cache.at(tmp_path), bytearray(b"abcdef")
+    cache.store("file", 0, memoryview(b"abc"))
+    assert cache.load("file", 0, memoryview(out))
+    assert out == b"abc\0\0\0"
+
+
 def test_damage_to_the_cache_is_mended(bucket, proxy, tokens, tmp_path):
     url, rng = bucket.upload(tokens), random.Random(0)
     expected = list(padded(sl.open(tokens)))
