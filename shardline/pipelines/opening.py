@@ -4,6 +4,7 @@ import collections
 import functools
 import logging
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -127,6 +128,19 @@ def merge_metadata(parts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
             "Pack them together, or open each and pass sl.concat() or sl.mix() the `metadata` that holds for all.",
         )
     return {name: value for name, value in merged.items() if name not in disputed}
+
+
+def holds_any(folder: Address, shards: Iterable[Shard | Address]) -> bool:
+    """Tell whether writing to a folder could replace one of the shards or its index, by whatever links they go."""
+    used: set[Address] = set()
+    for shard in shards:
+        place = shard.address if isinstance(shard, Shard) else shard
+        used |= {place.parent, _real(place).parent, shard.home if isinstance(shard, Shard) else place.parent}
+    return str(_real(folder)) in {str(_real(place)) for place in used}
+
+
+def _real(place: Address) -> Address:
+    return Address(place.store, os.path.realpath(place.path)) if place.store.local else place
 
 
 def _folder(place: Address) -> Address:

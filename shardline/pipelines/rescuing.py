@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardline.codecs.extensions import codec_for
 from shardline.errors import Report, ShardError, ShardlineError, UsageError, WriteError, reporting
-from shardline.pipelines.opening import listed_shards, merge_metadata
+from shardline.pipelines.opening import holds_any, listed_shards, merge_metadata
 from shardline.pipelines.verifying import noting, place_of, stored_index
 from shardline.shards import index as indexes
 from shardline.storage import urls
@@ -55,8 +55,8 @@ def rescue(
     report, done = noting(account.lost), 0
     shards, metadata = listed_shards(source, Cache.at(False), index, storage_options, report)
     places = list(map(place_of, shards))
-    if any(place.parent == home for place in places):
-        raise UsageError(f"{home!r} holds the shards that are to be rescued", "Choose another folder.")
+    if holds_any(home, shards):
+        raise UsageError(f"{home!r} holds the shards that are to be rescued, or their index", "Choose another folder.")
     options = {"metadata": merge_metadata(metadata), "overwrite": overwrite, "storage_options": storage_options}
     with Writer(out, shard_size, **options) as writer:  # type: ignore[arg-type]
         for shard, place in zip(shards, places, strict=True):

@@ -23,11 +23,11 @@ from shardline.pipelines.columns import Columns
 from shardline.pipelines.copying import Inventory
 from shardline.pipelines.dataset import Dataset, population_of
 from shardline.pipelines.dataset import open as open_dataset
+from shardline.pipelines.opening import holds_any
 from shardline.shards import chance, manifest
 from shardline.shards.native import Ints
 from shardline.shards.tar_write import END
 from shardline.storage import files, sources, urls
-from shardline.storage.address import Address
 from shardline.writers.packing import MANY_SAMPLES, Options, Packed, pack
 from shardline.writers.parts import Part, Sample
 from shardline.writers.staging import Staging
@@ -74,9 +74,8 @@ def pack_shards(
     inventory = Inventory(selection)
     parts = splitting.divide(selection, split, together, seed)
     targets = {name: f"{os.fspath(out).rstrip('/')}/{name}" if name else out for name in parts}
-    homes = {_resolved(shard.address.parent) for shard in selection.catalog.shards}
     for target in targets.values() if split else ():
-        if _resolved(place := urls.locate(target, remote)) in homes:
+        if holds_any(place := urls.locate(target, remote), selection.catalog.shards):
             raise UsageError(f"the split {place!r} would replace shards that others need", "Choose another folder.")
         # A refusal after the first split would leave half of the work published.
         Staging(target, options.get("overwrite", False), remote).release(keep=True)
@@ -169,10 +168,6 @@ class _Pile:
             for offset, length in zip(self.offsets.tolist(), self.lengths.tolist(), strict=True):
                 file.seek(offset)
                 yield _RECORD.decode(file.read(length))
-
-
-def _resolved(folder: Address) -> str:
-    return os.path.realpath(folder.path) if folder.store.local else str(folder)
 
 
 def _cuts(sizes: Ints, limit: int) -> list[int]:

@@ -10,7 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardline.codecs.extensions import INTEGER, NPY, codec_for
-from shardline.errors import DecodeError, Report, ShardError, ShardlineError, explain, reporting, whole_number
+from shardline.errors import (
+    DecodeError,
+    Report,
+    ShardError,
+    ShardlineError,
+    UsageError,
+    explain,
+    reporting,
+    whole_number,
+)
 from shardline.pipelines.opening import listed_shards
 from shardline.shards import index, sidecars, xxh64
 from shardline.shards.copies import Copy
@@ -206,7 +215,8 @@ class _Check:
                 data = tar.read(place)
                 try:
                     decode(data)
-                except ShardlineError:
+                except UsageError:
+                    # A library is missing, which is no fault of this sample.
                     raise
                 except Exception as cause:
                     remedy = "Repack the sample, or read it with another decoder or with on_error='skip'."

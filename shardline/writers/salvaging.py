@@ -103,7 +103,9 @@ def samples_of(table: pa.Table, columns: list[str]) -> Iterator[Found]:
 
 def by_index(tar: PlainTar, table: pa.Table, columns: list[str], report: Report) -> Iterator[Found]:
     """Yield the samples whose members all pass their checksums, and report each of the others."""
+    end = 0
     for sample in samples_of(table, columns):
+        end = max([end, *(place.offset + place.size for place in sample.members.values())])
         name = next((name for name, place in sample.members.items() if not tar.holds(place)), None)
         if name is None:
             yield sample
@@ -111,6 +113,13 @@ def by_index(tar: PlainTar, table: pa.Table, columns: list[str], report: Report)
             place = sample.members[name]
             cause = "it lies past the shard's end" if place.offset + place.size > tar.size else "it fails its checksum"
             report(ShardError(cause, RESCUE, tar.url, sample.key, name))
+    # `tar -r` and `cat` add files behind those that the index knows.
+    if (start := _next_header(tar, end + -end % BLOCK)) < tar.size:
+        added, _, _, cut = _listing(tar, lambda _: None, start)
+        keys = [key for key, member, _, link, _ in added if member and not link]
+        remedy = "Run `shardline index --force` if the shard is as it should be, or rescue a copy that has no manifest."
+        for key in dict.fromkeys([*keys, *filter(None, cut)]):
+            report(ShardError("it was added after the shard was indexed", remedy, tar.url, key))
 
 
 def by_headers(tar: PlainTar, report: Report) -> Iterator[Found]:
@@ -147,11 +156,13 @@ def by_headers(tar: PlainTar, report: Report) -> Iterator[Found]:
             yield sample
 
 
-def _listing(tar: PlainTar, report: Report) -> tuple[list[tuple[Any, ...]], set[str], set[str], set[str]]:
+def _listing(
+    tar: PlainTar, report: Report, start: int = 0
+) -> tuple[list[tuple[Any, ...]], set[str], set[str], set[str]]:
     """Return all files that can be found, the keys right beside overwritten bytes, the keys near any damage, and the
     keys that were reported."""
     listed: list[tuple[Any, ...]] = []
-    gaps, spoilt, start = [], set[str](), 0
+    gaps, spoilt = [], set[str]()
     while True:
         scan = TarScan(_Rest(tar, start), tar.url, start)
         try:

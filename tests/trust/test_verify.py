@@ -4,13 +4,16 @@ import lzma
 import os
 import random
 import tarfile
+from types import SimpleNamespace
 
 import pytest
 
 import shardline as sl
+from shardline.pipelines import verifying
 from tests.oracles import keys_of, read, write_samples
 from tests.servers.web import Web
 from tests.support import command, shared, write_tar
+from tests.trust.forging import forge
 from tests.trust.trials import flipped, tally, trials, write_mixed
 
 SAMPLE = 2560
@@ -144,6 +147,48 @@ def test_rescue_never_writes_over_its_source_or_takes_an_outage_for_a_loss(damag
     with Web(damaged, guard=outage) as web, pytest.raises(sl.SourceError, match="503"):
         sl.rescue(web.url, tmp_path / "new", storage_options={"retry_for": 0.1})
     assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize("way", ["linked out", "linked source", "linked shards", "subfolder"])
+def test_rescue_knows_its_source_under_any_name(way, tmp_path):
+    source = out = folder = tmp_path / "data"
+    write_samples(folder, [{"txt": "1"}])
+    shard, other = folder / "shard-000000.tar", tmp_path / "other"
+    if way == "linked shards":
+        (source := other).mkdir()
+        (other / "a.tar").symlink_to(shard)
+    elif way == "subfolder":
+        for path in (shard, folder / ".shardline" / f"{shard.name}.parquet"):
+            os.renames(path, path.parent / "sub" / path.name)
+        forge(folder, entry=lambda entry: entry.update(name=f"sub/{shard.name}"))
+    else:
+        other.symlink_to(folder)
+        source, out = (folder, other) if way == "linked out" else (other, folder)
+    with pytest.raises(sl.UsageError, match="holds the shards"):
+        sl.rescue(source, out, overwrite=True)
+    with pytest.raises(sl.UsageError, match="would replace shards"):
+        sl.pack_shards(source, out.parent, split={out.name: 1}, overwrite=True)
+
+
+@pytest.mark.parametrize("way", ["appended", "joined", "joined and cut"])
+def test_samples_added_behind_the_indexed_ones_are_named(way, tmp_path):
+    (folder := tmp_path / "data").mkdir()
+    path, more = write_tar(folder / "a.tar", FILES[:4]), write_tar(tmp_path / "more", FILES[4:8]).read_bytes()
+    sl.index_shards(folder)
+    before = path.read_bytes()[: 2 * SAMPLE if way == "appended" else None]
+    path.write_bytes(before + more[: SAMPLE + 513 if "cut" in way else 2 * SAMPLE + 1024])
+    account = sl.rescue(folder, tmp_path / "new")
+    assert read(tmp_path / "new") == SAMPLES[:2]
+    assert named(account.lost) == named(sl.verify(folder).faults) == [("s2", None), ("s3", None)]
+
+
+def test_a_decoder_that_raises_one_of_our_errors_hides_no_later_fault(tmp_path, monkeypatch):
+    def refuse(data):
+        raise sl.DecodeError("it is odd", "Mend it.")
+
+    write_samples(tmp_path, [{"txt": "1"}] * 3)
+    monkeypatch.setattr(verifying, "codec_for", lambda name: SimpleNamespace(decode=refuse, columns=()))
+    assert [key for key, _ in named(sl.verify(tmp_path, decode=True).faults)] == ["k0", "k1", "k2"]
 
 
 def test_a_tar_with_no_end_marker_is_rescued_whole(tmp_path):
