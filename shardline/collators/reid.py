@@ -73,6 +73,8 @@ class ReId:
         self._check_splits(queries, columns["split"] == "gallery")
         labels = {} if self.train else {"is_query": queries}
         for field, column, listing in (("targets", "pid", "people"), ("camid", "camera", "cameras")):
+            if len(datasets) and columns[column].dtype.kind not in "iu":
+                raise UsageError(f"some samples have no whole number as {column!r}", "Leave them out with where().")
             labels[field], first = np.zeros(len(datasets), np.int64), 0
             for name, own in owners.items():
                 numbers, table = columns[column][own], tables[name]
@@ -141,4 +143,5 @@ def _places(numbers: Array, table: list[int], dataset: str) -> Ints:
     if not (listed := np.isin(numbers, table)).all():
         cause = f"the person or camera {numbers[listed.argmin()]} is not in the tables of {dataset!r}"
         raise UsageError(cause, "Pack the dataset again, and keep its metadata when joining.")
-    return np.searchsorted(table, numbers)
+    order = np.argsort(table)
+    return order[np.searchsorted(table, numbers, sorter=order)]

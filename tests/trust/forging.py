@@ -54,6 +54,12 @@ NAMES = [
     "x/seek.offset",
     "a;b.offset",
 ]
+METADATA = {
+    "classes": list("abc"),
+    "vocabulary": [f"w{n}" for n in range(100)],
+    "markers": {"pad": 0, "go": 1, "eos": 2, "unk": 3},
+    "reid/d": {"people": [4, 5, 6], "cameras": [0, 1], "ends": {"people": 7, "cameras": 2}},
+}
 
 
 def forge(folder, index=None, entry=None, metadata=None, **options):
@@ -101,7 +107,10 @@ def lying_table(table, rng):
         at, way, row = rng.randrange(table.num_columns), rng.random(), rng.randrange(len(table))
         name = table.column_names[at]
         with contextlib.suppress(pa.ArrowException, OverflowError, KeyError, TypeError):
-            if way < 0.75:
+            if way < 0.15:
+                same = [lie(table[name][row].as_py(), rng)] * len(table)
+                table = table.set_column(at, name, pa.array(same, table[name].type))
+            elif way < 0.75:
                 table = with_value(table, name, row, lie(table[name][row].as_py(), rng))
             elif way < 0.85:
                 table = table.set_column(at, name, table[name].cast(rng.choice(TYPES), safe=False))
@@ -113,7 +122,7 @@ def lying_table(table, rng):
 
 
 def write(folder):
-    with sl.Writer(folder, "70KB", metadata={"classes": list("abc")}, overwrite=True) as out:
+    with sl.Writer(folder, "80KB", metadata=METADATA, overwrite=True) as out:
         for n in range(6):
             members = {
                 "jpg": saved(picture(96, 128, n), quality=90),
@@ -121,9 +130,11 @@ def write(folder):
                 "cls": n % 3,
                 "features.npy": np.ones((3, 2 + n), np.float32),
                 "labels.npy": np.zeros(2 + n, np.int64),
+                "boxes.npy": np.tile(np.float32([1, 2, 60, 70]), (2 + n, 1)),
+                "flags.npy": np.zeros(2 + n, np.uint8),
                 "oc": np.eye(8, 64, n).reshape(8, 8, 8),
             }
-            out.write(f"k{n}", members, speaker=n % 2)
+            out.write(f"k{n}", members, speaker=n % 2, dataset="d", split="train", pid=4 + n % 3, camera=n % 2)
 
 
 def uses(dataset):
@@ -139,6 +150,11 @@ def uses(dataset):
         lambda: shuffled.balanced("cls", 2, 2).decode({"cls": int}),
         lambda: shuffled.batch(3).collate(layouts.Segmentation(sample_rate=2)),
         lambda: shuffled.batch(3).collate(layouts.Octrees()),
+        lambda: shuffled.batch(3).collate(layouts.ReId((16, 8), padding=2)),
+        lambda: dataset.batch(3).collate(layouts.ReId((16, 8), padding=2, train=False)),
+        lambda: shuffled.batch(3).collate(layouts.Detection(sl.Image(8, "random"), flags=True)),
+        lambda: shuffled.bucket("npy.length", size=3).collate(layouts.Sentences()),
+        lambda: shuffled.batch(3).collate(layouts.AnnotatedSentences(without=["w5"])),
     ]
 
 
@@ -176,7 +192,7 @@ def main(count, folder, seed=0):
         signal.signal(signal.SIGPROF, too_long)
         for trial in range(seed, seed + count):
             rng = random.Random(trial)
-            way = rng.choice(["table"] * 5 + ["entry"] * 3 + ["bytes"] * 2 + ["metadata"])
+            way = rng.choice(["table"] * 5 + ["entry"] * 3 + ["bytes", "metadata"] * 2)
             data = list(sound.values())[1]
 
             def change(value, rng=rng):
@@ -186,7 +202,7 @@ def main(count, folder, seed=0):
                 "table": {"index": lambda table, rng=rng: lying_table(table, rng)},
                 "bytes": {"index": lambda _, rng=rng, data=data: bytes(mutated(data, rng))},
                 "entry": {"entry": change},
-                "metadata": {"metadata": lambda value, rng=rng: value.update(classes=lie(value["classes"], rng))},
+                "metadata": {"metadata": lambda value, rng=rng: value.update(lie(value, rng))},
             }
             with contextlib.suppress(TypeError, ValueError):
                 forge(folder, **changes[way])

@@ -18,6 +18,7 @@ import shardline as sl
 from tests.oracles import keys_of, make_files, read
 from tests.servers.web import Web
 from tests.support import ROOT, python, write_tar, write_tokens
+from tests.trust import forging
 from tests.trust.forging import forge, with_value
 from tests.trust.trials import TIMES, seen, trials, write_mixed
 
@@ -237,3 +238,16 @@ def test_bombs_in_shards_manifests_and_indexes_are_refused_under_a_cap_on_memory
 def test_mutated_input_stays_in_bounds(module, count, tmp_path, tmp_path_factory):
     checks = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path_factory.getbasetemp() / "checked-kernels")}
     print(python("-m", f"tests.trust.{module}", len(trials(count)), tmp_path, env=checks, cwd=ROOT).stdout)
+
+
+def test_reid_labels_are_right_or_refused_whatever_the_index_and_the_tables_say(tmp_path):
+    def targets(train):
+        batches = sl.open(tmp_path).batch(6).collate(sl.collators.ReId((16, 8), padding=2, train=train))
+        return next(iter(batches.prefetch(to="numpy", workers=0)))["targets"].tolist()
+
+    forging.write(tmp_path)
+    forge(tmp_path, metadata=lambda metadata: metadata["reid/d"].update(people=[6, 4, 5]))
+    assert targets(True) == [1, 2, 0] * 2 and targets(False) == [4, 5, 6] * 2
+    forge(tmp_path, lambda table: with_value(table, "pid", 0, None))
+    with pytest.raises(sl.UsageError, match="no whole number as 'pid'"):
+        targets(False)
