@@ -56,9 +56,10 @@ class Loader:
         memory: int | str,
     ) -> None:
         one_of("on_error", on_error, ("raise", "skip"))
+        adapts = depth is None and workers is None and device is None
         depth = None if depth is None else whole_number("depth", depth)
         workers = min(usable_cores(), MOST_WORKERS) if workers is None else whole_number("workers", workers, 0)
-        self._options = Options(depth, workers, device, to, on_error == "skip", byte_count("memory", memory))
+        self._options = Options(depth, workers, device, to, on_error == "skip", byte_count("memory", memory), adapts)
         self._population, self._batching, self._recipe, self._given = population, batching, recipe, (rank, world_size)
         self._place = Place(0, (), population.default_window())
         self._world, self._delivered = 1, 0

@@ -1,7 +1,7 @@
 """Threads that carry tasks out ahead of the caller, and hand the results over in order."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 from time import perf_counter
@@ -16,6 +16,10 @@ _END = object()
 _GROUP_SECONDS = 0.002
 _SMALL_BYTES = 24 << 20
 _SMALL_COUNT = 32
+# Passing a batch from one core to another costs about half of this, and most work on so brief a batch needs the GIL.
+_BRIEF_SECONDS = 110e-6
+_BRIEF_BYTES = 512 << 10
+_ALLOWANCE_SECONDS = 0.003
 
 
 class Prefetcher(Generic[_Task, _Result]):
@@ -115,6 +119,25 @@ class Prefetcher(Generic[_Task, _Result]):
             count, size = self._taken.get()
             self._ahead, self._bytes = self._ahead - count, self._bytes - size
         raise StopIteration
+
+
+def while_brief(
+    lists: Iterator[list[_Task]], make: Callable[[_Task], _Result], cost: Callable[[_Task], int]
+) -> Generator[_Result, None, list[_Task]]:
+    """Make tasks in the caller's thread for as long as that is quicker. Return the rest of the list at which it is not.
+
+    A wait for the disk uses the allowance up, and threads then hide such waits.
+    """
+    allowance = _ALLOWANCE_SECONDS
+    for tasks in lists:
+        for at, task in enumerate(tasks):
+            if allowance < 0 or cost(task) > _BRIEF_BYTES:
+                return tasks[at:]
+            began = perf_counter()
+            result = make(task)
+            allowance = min(allowance + _BRIEF_SECONDS, _ALLOWANCE_SECONDS) - (perf_counter() - began)
+            yield result
+    return []
 
 
 def one_ahead(lists: Iterator[list[_Task]], pool: ThreadPoolExecutor) -> Iterator[list[_Task]]:

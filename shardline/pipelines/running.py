@@ -17,7 +17,7 @@ from shardline.pipelines.making import Made, Maker
 from shardline.pipelines.plans.packed import Pack
 from shardline.pipelines.plans.selection import Selection
 from shardline.pipelines.plans.stream import Plan
-from shardline.pipelines.prefetching import Prefetcher, one_ahead
+from shardline.pipelines.prefetching import Prefetcher, one_ahead, while_brief
 from shardline.pipelines.recipe import Recipe
 from shardline.pipelines.tasks import Task, Tasks, fetched
 from shardline.shards.catalog import Wanted
@@ -33,6 +33,8 @@ class Options:
     to: str
     skip: bool
     memory: int
+    adapts: bool
+    """Whether the loader may do without threads, since the caller chose no number of them."""
 
 
 class Runner:
@@ -61,10 +63,15 @@ class Runner:
         own = maker(None)
         self._tasks.begin(not plan.window.size)
         self._hauler, self._stopped = self._tasks.hauler(), threading.Event()
-        planned = map(self._tasks.planned, plan.blocks(rank, steps))
+        planned: Iterator[list[Task]] = map(self._tasks.planned, plan.blocks(rank, steps))
         if inline or not options.workers:
             yield from map(own, fetched(planned, self._hauler, plan.window))
             return
+        if options.adapts and not self._hauler and not plan.window.size and not self.delivery.recipe.chains:
+            rest = yield from while_brief(planned, own, own.cost)
+            if not rest:
+                return
+            planned = itertools.chain([rest], planned)
         # One more thread plans, which may mean waiting for an index.
         self._pool = network.pool("worker", options.workers + 1, self._stopped)
         tasks = fetched(one_ahead(planned, self._pool), self._hauler, plan.window)
