@@ -129,7 +129,7 @@ def _holds_arrays(value: Any) -> bool:
 
 
 def _convert_all(value: Any, convert: Callable[[Any], Any]) -> Any:
-    if isinstance(value, Mapping):
+    if type(value) is dict or isinstance(value, Mapping):
         converted = {}
         try:
             for name, item in value.items():

@@ -1,6 +1,6 @@
 """Carry one task out from end to end: build the batch, finish it and send it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,8 +39,7 @@ class Maker:
         images = [getattr(field, "decoder", None) for field in (recipe.fields or {}).values()]
         self._pixel_bytes = sum(int(np.prod(i.shape())) * i.levels.itemsize for i in images if isinstance(i, Image))
         self._growth = 1.0
-        first = recipe.finish[0] if recipe.finish else None
-        self._used = ";".join(first).split(";") if isinstance(first, tuple) else None
+        self._bare = pack is not None and recipe.finish[:1] == ((pack.member,),)
 
     def cost(self, task: Task) -> int:
         """Estimate a batch's bytes before it is built, from its images' size and from earlier batches."""
@@ -59,17 +58,17 @@ class Maker:
         clock, recipe = Clock(), self._shop.recipe
         building, real = Building(self._shop, task, clock), bool(task.block.real[task.number])
         if self._pack:
-            batch: Any = packed_batch(self._pack, task, self._shop.allocate, self._used)
+            batch: Any = packed_batch(self._pack, task, self._shop.allocate, self._bare)
             count = len(batch[self._pack.member])
             clock.lap(LOAD)
         else:
             batch = building.run()
             count = len(building.kept)
-        skipped = [building.failures[row] for row in sorted(building.failures)] if real else []
+        skipped = [building.failures[row] for row in sorted(building.failures)] if building.failures and real else []
         if not count:
             (batch, building), count, real = self._stand_in(building), 1, False
         if isinstance(batch, dict):
-            size = sum(value.nbytes for value in batch.values() if type(value) is np.ndarray)
+            size = sum([value.nbytes for value in batch.values() if type(value) is np.ndarray])
             self._growth = max(0.9 * self._growth, (size - count * self._pixel_bytes) / max(task.stored, 1), 1.0)
             if self._marks:
                 batch["__valid__"] = np.full(count, real)
@@ -82,10 +81,11 @@ class Maker:
                 kept = {name: batch[name] for name in ("__key__", "__index__", "__valid__") if both and name in batch}
                 batch = {**kept, **made} if both else made
                 continue
+            chosen = _chosen(batch, step)
             if at == len(recipe.finish) - 1:
                 # Delivery finds images by their names, which the tuple drops.
-                batch, sent = self._send({name: batch[name] for name in _chosen(batch, step)}, clock), True
-            batch = tuple(batch[name] for name in _chosen(batch, step))
+                batch, sent = self._send({name: batch[name] for name in chosen}, clock), True
+            batch = tuple([batch[name] for name in chosen])
         return Made(batch if sent else self._send(batch, clock), count * real, skipped, clock)
 
     def _send(self, batch: Any, clock: Clock) -> Any:
@@ -110,7 +110,9 @@ def mostly_bad(example: DecodeError) -> DecodeError:
     return DecodeError(cause, "Check the members and decoders in decode().", example.shard, example.key, example.member)
 
 
-def _chosen(batch: Any, names: tuple[str, ...]) -> list[str]:
+def _chosen(batch: Any, names: tuple[str, ...]) -> Sequence[str]:
+    if type(batch) is dict and all(map(batch.__contains__, names)):
+        return names
     if not isinstance(batch, Mapping):
         raise StageError(f"to_tuple() needs a dict, and the batch is a {type(batch).__name__}", "Drop it.")
     chosen = []

@@ -1,7 +1,5 @@
 """Build one batch of packed rows."""
 
-from collections.abc import Collection
-
 import numpy as np
 
 from shardline.collators import gathered
@@ -13,15 +11,13 @@ from shardline.shards.gather import RUN, SKIP
 from shardline.shards.native import Array, Ints, brief_kernel, kernel
 
 
-def packed_batch(
-    pack: Pack, task: Task, allocate: Allocate, used: Collection[str] | None
-) -> dict[str, Array | list[str]]:
+def packed_batch(pack: Pack, task: Task, allocate: Allocate, bare: bool) -> dict[str, Array | list[str]]:
     """Return the rows (B, length, ...), zero-padded, with these under the member's name and a suffix.
 
     `_segments` (B, length) numbers each row's spans from 1, with 0 for padding. `_positions` counts from 0 in each
     span. `_boundaries` (int32) are the edges of the spans, and of any padding, in the flattened rows. `_offsets`
     tells where each span starts in its sequence. Like `__key__` and `__index__`, it has an entry for each span.
-    Segments and positions outweigh the tokens, so they stay empty where the names `used` lack them.
+    All that takes longer than the tokens, so a `bare` batch has only the rows.
     """
     rows, block, number, part, *_ = task
     spans, member = block.spans, rows.sheet.member(pack.member)
@@ -35,16 +31,15 @@ def packed_batch(
             *rows.origin(int(lengths.argmin()), pack.member),
         )
     counts = spans.counts[block.unit_bounds[number] : block.unit_bounds[number + 1]]
-    shape, offsets = (len(counts), pack.length), spans.starts[part].copy()
-    sizes = spans.stops[part] - offsets
-    labelled = used is None or any(name.endswith(("_segments", "_positions")) for name in used)
-    segments, positions = (allocate((len(counts), pack.length * labelled), sizes.dtype) for _ in range(2))
-    room, boundaries = (_label if labelled else _label_briefly)(counts, sizes, pack.length, segments, positions)
-    reads[:, SKIP] += offsets * layout.step
-    reads[:, RUN] = sizes * layout.step
+    shape, starts, stops = (len(counts), pack.length), spans.starts[part], spans.stops[part]
     values = allocate((*shape, *layout.after), layout.dtype)
-    rows.read(member, reads, 1, room * layout.step, values.ravel().view(np.uint8))
-    extras = {"segments": segments, "positions": positions, "boundaries": boundaries, "offsets": offsets}
+    room = _aim(reads, counts, starts, stops, pack.length, layout.step)
+    rows.read(member, reads, 1, room, values.ravel().view(np.uint8))
+    if bare:
+        return {pack.member: values}
+    segments, positions = allocate(shape, starts.dtype), allocate(shape, starts.dtype)
+    boundaries = _label(counts, stops - starts, segments, positions)
+    extras = {"segments": segments, "positions": positions, "boundaries": boundaries, "offsets": starts.copy()}
     return {
         "__key__": rows.keys(),
         "__index__": spans.positions[part].copy(),
@@ -53,10 +48,25 @@ def packed_batch(
     }
 
 
+@brief_kernel
+def _aim(reads: Ints, counts: Ints, starts: Ints, stops: Ints, length: int, step: int) -> Ints:
+    """Narrow each read to its span. Return the spans' bytes, each with any padding after it."""
+    room, span = np.empty(len(reads), np.int64), 0
+    for count in counts:
+        left = length * step
+        for _ in range(count):
+            reads[span, SKIP] += starts[span] * step
+            reads[span, RUN] = room[span] = (stops[span] - starts[span]) * step
+            left -= room[span]
+            span += 1
+        room[span - 1] += left
+    return room
+
+
 @kernel
-def _label(counts: Ints, sizes: Ints, length: int, segments: Ints, positions: Ints) -> tuple[Ints, Array]:
-    """Fill in the segments and positions. Return each span's size with the padding after it, and the boundaries."""
-    room, boundaries = sizes.copy(), np.zeros(len(sizes) + len(counts) + 1, np.int32)
+def _label(counts: Ints, sizes: Ints, segments: Ints, positions: Ints) -> Array:
+    """Fill in the segments and positions, and return the boundaries."""
+    length, boundaries = segments.shape[1], np.zeros(len(sizes) + len(counts) + 1, np.int32)
     span = edges = 0
     for row in range(len(counts)):
         at = 0
@@ -67,17 +77,8 @@ def _label(counts: Ints, sizes: Ints, length: int, segments: Ints, positions: In
             places = positions[row, at : at + size]
             for i in range(len(places)):
                 places[i] = i
-            at += size
-            if real:
-                span += 1
-            else:
-                room[span - 1] += size
+            at, span = at + size, span + real
             if size:
                 edges += 1
                 boundaries[edges] = row * length + at
-    return room, boundaries[: edges + 1]
-
-
-@brief_kernel
-def _label_briefly(counts: Ints, sizes: Ints, length: int, segments: Ints, positions: Ints) -> tuple[Ints, Array]:
-    return _label(counts, sizes, length, segments, positions)
+    return boundaries[: edges + 1]

@@ -34,6 +34,7 @@ class ShardWriter(contextlib.ExitStack):
         self.size = len(tar_write.END)
         """The shard's size if it ended now, not counting the extended headers of long names."""
         self.keys: list[str] = []
+        self._flushed: list[pa.Array] = []
         self._counts: list[int] = []
         self._columns: dict[str, list[Any]] = {}
         self._members: list[str] = []
@@ -64,8 +65,8 @@ class ShardWriter(contextlib.ExitStack):
     def finish(self) -> Entry:
         self._flush()
         self._send(lambda: tar_write.END)
-        samples = np.repeat(np.arange(len(self.keys)), self._counts)
-        keys = pa.array(self.keys, pa.string())
+        samples = np.repeat(np.arange(len(self.keys)), np.fromiter(self._counts, np.int64))
+        keys = pa.chunked_array(self._flushed, pa.string()).combine_chunks()
         table = self._tabulator.table(keys, samples, self._tabulator.members, np.arange(len(samples)))
         for name, values in self._columns.items():
             if name in table.column_names:
@@ -90,7 +91,7 @@ class ShardWriter(contextlib.ExitStack):
         if not self._members:
             return
         first, members, contents = self._flushed_keys, pa.array(self._members, pa.string()), self._contents
-        keys = pa.array(self.keys[first:], pa.string())
+        self._flushed.append(keys := pa.array(self.keys[first:], pa.string()))
         owners = keys.take(np.repeat(np.arange(len(keys)), self._counts[first:]))
         files = tar_write.Files(pc.binary_join_element_wise(owners, members, ""), contents)
         self._send(files.blocks)
