@@ -35,13 +35,15 @@ class Files:
     bytes of the tar from `places` on."""
 
     def __init__(self, names: pa.Array, contents: list[bytes]) -> None:
-        _, cuts, data = pa.array([*contents, b"\0"], pa.large_binary()).buffers()
-        self.data, edges = np.frombuffer(data, np.uint8), np.frombuffer(cuts, np.int64, len(contents) + 1)
-        self.starts, self.sizes = edges[:-1], (sizes := np.diff(edges))
+        self.sizes = sizes = np.fromiter(map(len, contents), np.int64, len(contents))
+        self.data, self.starts = (
+            np.frombuffer(bytearray().join(contents) or bytearray(1), np.uint8),
+            np.cumsum(sizes) - sizes,
+        )
         self._cuts = np.frombuffer(names.buffers()[1], np.int32, len(names) + 1)
         self._text = np.frombuffer(names.buffers()[2], np.uint8)
         unusual = np.flatnonzero((np.diff(self._cuts) > _LONGEST_NAME) | (sizes > _LARGEST_SIZE)).tolist()
-        self._headers = {i: _header(names[i].as_py(), int(sizes[i])) for i in unusual}
+        self._headers = {i: _header(names[i].as_py(), len(contents[i])) for i in unusual}
         steps = stored_size(sizes)
         steps[unusual] += np.array([len(header) - BLOCK for header in self._headers.values()], np.int64)
         ends = np.cumsum(steps)

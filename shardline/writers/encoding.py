@@ -21,7 +21,7 @@ class Encoder:
         self._shard = shard
         self._orders: dict[tuple[str, ...], _Order] = {}
 
-    def __call__(
+    def encode(
         self, key: str, members: Mapping[str, Any], columns: dict[str, Any]
     ) -> tuple[list[str], list[bytes], int]:
         """Return the members' names with their dots, their bytes, and the room that they take in a tar."""

@@ -162,7 +162,7 @@ def _fill_slot(
                 meter.advance(sum(part.size for part in parts))
             return entry, index.load(data, entry, slot.url, lambda _: [index.KEY])[index.KEY].to_pylist()
     with ShardWriter(slot, limit, threads) as shard:
-        encode = Encoder(lambda: slot.url)
+        encode = Encoder(lambda: slot.url).encode
         for part in parts:
             for key, members, given in part.samples():
                 columns = dict(given)

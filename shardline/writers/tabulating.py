@@ -11,7 +11,7 @@ import xxhash
 from shardline.codecs import pictures, seek
 from shardline.codecs.extensions import Codec, codec_for
 from shardline.errors import ShardError
-from shardline.shards import index, xxh64
+from shardline.shards import index
 from shardline.shards.catalog import groups
 from shardline.shards.native import Array, Bytes, Ints
 
@@ -121,33 +121,37 @@ class _Descriptions:
     def __init__(self, codec: Codec) -> None:
         self._codec = codec
         self._files: list[Ints] = []
-        self._rows: list[Ints] = []
-        self._found: list[tuple[Any, ...]] = []
-        self._seen: dict[int, int] = {}
+        self._sizes: list[Ints] = []
+        self._found: list[Any] = []
 
     def add(self, files: Ints, data: Bytes, starts: Ints, sizes: Ints) -> None:
-        held, first = np.minimum(sizes, len(data) - starts), len(self._found)
-        rows = first + np.arange(len(files))
-        if self._codec.header_sizes:
-            held = np.clip(self._codec.header_sizes(data, starts), 0, held)
-            marks = pa.array(xxh64.of_each(data, starts, held).view(np.int64) + sizes).dictionary_encode()
-            seen, codes = self._seen, marks.indices.to_numpy()
-            distinct = np.array([seen.setdefault(mark, len(seen)) for mark in marks.dictionary.to_numpy().tolist()])
-            examples = np.empty(len(distinct), np.int64)
-            examples[codes] = np.arange(len(codes))
-            rows, new = distinct[codes], examples[distinct >= first]
-            starts, held, sizes = starts[new], held[new], sizes[new]
-        view = data.data
-        heads = (view[start:stop] for start, stop in zip(starts.tolist(), (starts + held).tolist(), strict=True))
-        self._found += self._describe(heads, sizes)
         self._files.append(files)
-        self._rows.append(rows)
+        self._sizes.append(sizes)
+        held = np.minimum(sizes, len(data) - starts)
+        if self._codec.header_sizes:
+            cuts = np.stack([starts, starts + np.minimum(self._codec.header_sizes(data, starts), held)], axis=1)
+            buffers = [None, pa.py_buffer(cuts), pa.py_buffer(data)]
+            with_gaps = pa.Array.from_buffers(pa.large_binary(), cuts.size - 1, buffers)
+            self._found.append(with_gaps.take(np.arange(0, cuts.size, 2)))
+        else:
+            view = data.data
+            heads = (view[start:stop] for start, stop in zip(starts.tolist(), (starts + held).tolist(), strict=True))
+            self._found += self._describe(heads, sizes)
 
     def table(self, count: int) -> tuple[list[pa.Array], Ints]:
         """Return the codec's columns, and the row in them of each of `count` files (-1 for another codec's)."""
+        files, sizes, found = np.concatenate(self._files), np.concatenate(self._sizes), self._found
         rows = np.full(count, -1)
-        rows[np.concatenate(self._files)] = np.concatenate(self._rows)
-        return list(map(pa.array, zip(*self._found, strict=True))), rows
+        rows[files] = np.arange(len(files))
+        if self._codec.header_sizes:
+            headers = pa.concat_arrays(found)
+            kinds, lengths = (values.dictionary_encode().indices.to_numpy() for values in (headers, pa.array(sizes)))
+            pairs = pa.array(kinds.astype(np.int64) << 32 | lengths).dictionary_encode()
+            rows[files] = codes = pairs.indices.to_numpy()
+            examples = np.empty(len(pairs.dictionary), np.int64)
+            examples[codes] = np.arange(len(codes))
+            found = self._describe(headers.take(examples).to_pylist(), sizes[examples])
+        return list(map(pa.array, zip(*found, strict=True))), rows
 
     def _describe(self, heads: Iterable[Any], sizes: Ints) -> list[tuple[Any, ...]]:
         assert self._codec.describe

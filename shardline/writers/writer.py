@@ -43,7 +43,7 @@ class Writer:
         self._staging = staging = Staging(location, overwrite, storage_options)
         self._seek_threads = usable_cores() if seek_tables else 0
         entries = self._entries
-        self._encode = Encoder(lambda: staging.slot(len(entries)).url)
+        self._encoder = Encoder(lambda: staging.slot(len(entries)).url)
         self._release = weakref.finalize(self, self._staging.release)
         self._open, self._published = True, False
 
@@ -54,7 +54,7 @@ class Writer:
         """
         if not self._open:
             raise WriteError("the writer is closed", "Write inside the `with` block.", key=str(key))
-        names, contents, size = self._encode(key, members, columns)
+        names, contents, size = self._encoder.encode(key, members, columns)
         try:
             if self._shard is None or self._shard.size + size > self._limit:
                 self._finish_shard()
@@ -71,7 +71,7 @@ class Writer:
         if not self._open:
             raise WriteError(f"writing to {self._staging.home!r} failed, so nothing was published", "Write it again.")
         try:
-            self._encode.keys.finish()
+            self._encoder.keys.finish()
             self._finish_shard()
             self._staging.publish(self._entries, self.metadata)
             self._published = True
