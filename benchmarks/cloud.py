@@ -61,9 +61,11 @@ class Race:
             self.client.put_object(Bucket=programs.PUBLIC, Key=f"{prefix}/{file}", Body=(folder / file).read_bytes())
         self.remotes[name] = Remote(f"s3://{programs.PUBLIC}/{prefix}", self.proxy.url, names, self.caches / name)
         os.sync()
+        options = {**self.contest.contestants[name].options, **OPTIONS[name]}
+        options.pop("dataset", None)  # Mosaic has only one that streams.
         # The first run loads code.
-        self._cold(process, {option: values[0] for option, values in OPTIONS[name].items()})
-        self.settings[name] = tune(OPTIONS[name], lambda settings: 1 / self._cold(process, settings)[1])[0][0]
+        self._cold(process, {option: values[0] for option, values in options.items()})
+        self.settings[name] = tune(options, lambda settings: 1 / self._cold(process, settings)[1])[0][0]
         self._cold(process, self.settings[name])
 
     def _cold(self, process: Process, settings: Settings, **how: object) -> tuple[float, float]:

@@ -85,6 +85,9 @@ class _NormalisedByCaller:
     def __init__(self, loader: Iterable[Batch]) -> None:
         self.loader = loader
 
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.loader, name)
+
     def __iter__(self) -> Iterator[Batch]:
         return map(images.normalise, self.loader)
 
