@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from streaming import LocalDataset, MDSWriter, StreamingDataLoader, StreamingDataset
+from streaming.base.util import clean_stale_shared_memory
 
 from benchmarks.batching import Collate, from_records, raw, torch_loader
 from benchmarks.workload import Batch, Remote, Sample
@@ -23,6 +24,8 @@ def load(
 ) -> Iterable[Batch]:
     """`LocalDataset` reads the same shards as `StreamingDataset`, without the bookkeeping of a download cache."""
     if isinstance(folder, Remote):
+        # It would take the state of its shards from the shared memory of an earlier dataset.
+        clean_stale_shared_memory()
         stream = StreamingDataset(remote=folder.url, local=str(folder.cache), shuffle=True, batch_size=batch_size)
         options = {"num_workers": workers, "persistent_workers": workers > 0, "batch_size": batch_size}
         return StreamingDataLoader(stream, collate_fn=partial(from_records, collate), **options)
