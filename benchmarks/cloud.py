@@ -52,9 +52,8 @@ class Race:
                 processes.reverse()
 
     def _prepare(self, process: Process) -> None:
-        name, folder = process.name, self.contest.root / process.name
-        if name == SUBJECT or not folder.exists():
-            process.call("store", folder, self.contest.source)
+        name, folder = process.name, self.caches / "stored" / process.name
+        process.call("store", folder, self.contest.source)
         prefix = f"{self.contest.name}/{name}"
         names = sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
         for file in names:
@@ -89,7 +88,7 @@ class Race:
         figures["proxy"].append((sum(after[:2]) - sum(before[:2])) / whole)
         if process.name == SUBJECT:
             figures["cached"].append(process.call("time_epochs", 1.0))
-            process.call("start", self.contest.root / SUBJECT, source, {})
+            process.call("start", self.caches / "stored" / SUBJECT, source, {})
             figures["disk, first"].append(process.call("time_epochs", 0))
             figures["disk"].append(process.call("time_epochs", 1.0))
             self._cold(process, settings)
@@ -98,7 +97,7 @@ class Race:
 
     def ranks_share(self) -> float:
         """Return what ranks with separate caches download in an epoch, over the size of the dataset."""
-        sent, folder = 0, self.contest.root / SUBJECT
+        sent, folder = 0, self.caches / "stored" / SUBJECT
         with closing(self.contest.launch(SUBJECT, self.proxy.url)) as process:
             for rank in range(RANKS):
                 self._cold(process, {}, rank=(rank, RANKS))

@@ -1,5 +1,6 @@
 """Mosaic streaming, with neither compression nor hashes."""
 
+import os
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -11,10 +12,12 @@ from benchmarks.batching import Collate, from_records, raw, torch_loader
 from benchmarks.workload import Batch, Remote, Sample
 
 DISTRIBUTION = "mosaicml-streaming"
+# From a bucket, a shard that comes in one request arrives soonest, and larger ones were read before they were whole.
+_SHARD_BYTES = 8_000_000 if "S3_ENDPOINT_URL" in os.environ else 1 << 26
 
 
 def write(folder: Path, samples: Iterable[Sample], member: str, count: int) -> None:
-    with MDSWriter(out=str(folder), columns={"data": "bytes", "cls": "int"}) as out:
+    with MDSWriter(out=str(folder), columns={"data": "bytes", "cls": "int"}, size_limit=_SHARD_BYTES) as out:
         for _, value, label in samples:
             out.write({"data": raw(value), "cls": label})
 
