@@ -12,7 +12,7 @@ from benchmarks.batching import Collate, from_records, raw, torch_loader
 from benchmarks.workload import Batch, Remote, Sample
 
 DISTRIBUTION = "mosaicml-streaming"
-# From a bucket, a shard that comes in one request arrives soonest, and larger ones were read before they were whole.
+# From a bucket, small shards bring its first batch sooner.
 _SHARD_BYTES = 8_000_000 if "S3_ENDPOINT_URL" in os.environ else 1 << 26
 
 
@@ -30,6 +30,8 @@ def load(
         # It would take the state of its shards from the shared memory of an earlier dataset.
         clean_stale_shared_memory()
         stream = StreamingDataset(remote=folder.url, local=str(folder.cache), shuffle=True, batch_size=batch_size)
+        if workers:  # Forked workers would all use the connection that fetched the index.
+            stream.streams[0]._downloader.clean_up()
         options = {"num_workers": workers, "persistent_workers": workers > 0, "batch_size": batch_size}
         return StreamingDataLoader(stream, collate_fn=partial(from_records, collate), **options)
     local = dataset == "local"
