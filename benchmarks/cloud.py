@@ -26,6 +26,8 @@ OPTIONS = {
     "litdata": {"workers": (2, 0, 4)},
     "mosaic": {"workers": (2, 0, 4)},
 }
+# Mosaic has one dataset that streams, and the others are what the fastest peers do best with from disk.
+SETTLED = {"dataset": "streaming", "decoder": "simplejpeg", "normalise": "caller"}
 
 
 class Race:
@@ -61,7 +63,7 @@ class Race:
         self.remotes[name] = Remote(f"s3://{programs.PUBLIC}/{prefix}", self.proxy.url, names, self.caches / name)
         os.sync()
         options = {**self.contest.contestants[name].options, **OPTIONS[name]}
-        options.pop("dataset", None)  # Mosaic has only one that streams.
+        options |= {option: (value,) for option, value in SETTLED.items() if option in options}
         # The first run loads code.
         self._cold(process, {option: values[0] for option, values in options.items()})
         self.settings[name] = tune(options, lambda settings: 1 / self._cold(process, settings)[1])[0][0]
