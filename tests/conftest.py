@@ -6,7 +6,7 @@ import pytest
 from tests.servers.programs import OFFLINE
 
 os.environ.update(OFFLINE)
-for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "AWS_PROFILE", "HF_TOKEN"):
+for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "AWS_PROFILE", "HF_TOKEN", "PYTHONUNBUFFERED"):
     os.environ.pop(name, None)
 
 

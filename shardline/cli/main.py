@@ -1,5 +1,6 @@
 """The command's entry point."""
 
+import os
 import sys
 from typing import Annotated, Any
 
@@ -84,7 +85,13 @@ def _complaint(error: Any) -> str:
 
 def main() -> None:
     try:
-        sys.exit(app(prog_name="shardline", standalone_mode=False))
+        status = app(prog_name="shardline", standalone_mode=False)
+        sys.stdout.flush()
+        sys.exit(status)
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does. Python would flush once more at its exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     except _WRONG_USAGE as error:
         typer.echo(_complaint(error), err=True)
         sys.exit(2)
