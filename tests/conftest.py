@@ -21,3 +21,10 @@ def no_threads_left():
     before = set(threading.enumerate())
     yield
     assert not [t.name for t in set(threading.enumerate()) - before if t.name.startswith("shardline")]
+
+
+@pytest.fixture(autouse=True)
+def traceable_buffers(request, monkeypatch):
+    """tracemalloc does not see the mappings that large batches lie in."""
+    if hasattr(request.module, "tracemalloc"):
+        monkeypatch.setattr("shardline.collators.buffers._MAPPED", float("inf"))

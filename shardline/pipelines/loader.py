@@ -62,7 +62,7 @@ class Loader:
         self._options = Options(depth, workers, device, to, on_error == "skip", byte_count("memory", memory), adapts)
         self._population, self._batching, self._recipe, self._given = population, batching, recipe, (rank, world_size)
         self._place = Place(0, (), population.default_window())
-        self._world, self._delivered = 1, 0
+        self._world, self._delivered, self._passes = 1, 0, 0
         self._then: int | None = None
         """The epoch that a new loop starts, once a loop has taken batches of this one."""
         self._follower = Follower()
@@ -77,7 +77,7 @@ class Loader:
         if worker := dataloader_worker():
             if self._shared.missed_state:
                 return _too_late()
-            epoch = self._shared.claim(worker)
+            epoch, self._passes = self._shared.claim(worker, self._passes), self._passes + 1
             if epoch != self._place.epoch or self._delivered:
                 self._move(self._place.at_start_of(epoch))
         elif self._follower.ahead:

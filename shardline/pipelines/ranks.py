@@ -18,6 +18,7 @@ _LAUNCHERS = (
 )
 _MOST_WORKERS = 512
 _SEEDS = 1 << 28
+_PASS = 0x9E3779B1  # Far from the steps between the seeds that users choose.
 
 
 def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
@@ -98,10 +99,15 @@ class SharedEpoch:
         self.own()[:] = [epoch * _SEEDS] * _MOST_WORKERS + [self._midway * midway]
         self._announced = epoch
 
-    def claim(self, worker: Worker) -> int:
-        """Return the epoch of the worker's new pass, even if it was ended before it could claim an earlier one."""
-        slots = self._slots[:-1]
+    def claim(self, worker: Worker, passes: int = 0) -> int:
+        """Return the epoch of the worker's new pass, even if it was ended before it could claim an earlier one.
+
+        Persistent workers keep their seed, so the `passes` that each has begun tell theirs apart.
+        """
+        slots, worker = self._slots[:-1], worker._replace(seed=(worker.seed + passes * _PASS) % _SEEDS)
         epoch = max(slots) // _SEEDS
+        if any(slot % _SEEDS == (worker.seed + _PASS) % _SEEDS for slot in slots):
+            return epoch  # This worker started so late that its pass has been given up.
         if slots[worker.number] // _SEEDS < epoch and epoch * _SEEDS + worker.seed in slots:
             epoch -= 1  # Another worker of this pass came first.
         for slot in range(worker.number, _MOST_WORKERS, worker.total):

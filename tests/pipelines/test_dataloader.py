@@ -116,3 +116,10 @@ def test_a_loader_that_is_handed_to_ranks_takes_each_ones_share(context):
         assert results.get(timeout=120) == (rank, epochs(batches.prefetch(rank=rank, world_size=2), 2))
         process.join()
     assert loader.state_dict()["epoch"] == 0
+
+
+def test_a_persistent_worker_that_starts_after_its_first_pass_was_given_up_falls_in():
+    shared, (quick, slow) = SharedEpoch(), (Worker(number, 2, 7) for number in range(2))
+    assert [shared.claim(quick, passes) for passes in range(2)] == [0, 1]
+    shared.claim(slow, 0)
+    assert [shared.claim(slow, 1), shared.claim(slow, 2), shared.claim(quick, 2)] == [1, 2, 2]
