@@ -46,6 +46,16 @@ class Wanted:
         return [name for name in names if name in wanted]
 
 
+class Checked(dict[str, Bytes]):
+    """For each member, a bit for each sample: whether it has passed its checksum in one version of the files."""
+
+    def __init__(self, samples: int) -> None:
+        self.samples = samples
+
+    def __missing__(self, member: str) -> Bytes:
+        return self.setdefault(member, np.zeros(self.samples // 8 + 1, np.uint8))
+
+
 class Catalog:
     """Shards by number. Loaded indexes stay within `INDEX_MEMORY`, and a file stays open while it is in use.
 
@@ -65,7 +75,8 @@ class Catalog:
         self._held = 0
         self._files: weakref.WeakValueDictionary[int, OpenFile] = weakref.WeakValueDictionary()
         self._signatures: dict[int, files.Signature] = {}
-        self._checked: dict[str, Bytes] = {}
+        self.checked = Checked(int(self.starts[-1]))
+        """Replaced, not cleared, when a shard changes: whoever still reads the old file goes on setting bits."""
         self._begin_process()
         _CATALOGS.add(self)
 
@@ -97,7 +108,7 @@ class Catalog:
         return network.in_order(function, numbers, network.CONNECTIONS if self.seekable else SCANS_AT_ONCE)
 
     def file(self, number: int, annex: bool = False) -> OpenFile:
-        """Return a local shard or its annex as it is now. A shard that has changed is checked afresh."""
+        """Return a local shard or its annex as it is now. If a shard has changed, members are checked afresh."""
         shard = self.shards[number]
         annex = annex and bool(shard.entry.annex)
         path, slot = (shard.annex.path, ~number) if annex else (shard.address.path, number)
@@ -105,19 +116,12 @@ class Catalog:
         if not annex and self._signatures.get(number) != signature:
             shard.check()
             if number in self._signatures:
-                for flags in list(self._checked.values()):
-                    flags[self.starts[number] // 8 : self.starts[number + 1] // 8 + 1] = 0
+                self.checked = Checked(self.checked.samples)
             self._signatures[number] = signature
         file = self._files.get(slot)
         if file is None or file.signature != signature:
             file = self._files[slot] = OpenFile(path, signature)
         return file
-
-    def checked(self, member: str) -> Bytes:
-        """Return a bit for each sample: whether this member of it has passed its checksum."""
-        if member not in self._checked:
-            self._checked.setdefault(member, np.zeros(self.starts[-1] // 8 + 1, np.uint8))
-        return self._checked[member]
 
     def stat(self, number: int) -> Stat:
         shard = self.shards[number]

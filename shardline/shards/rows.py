@@ -82,10 +82,9 @@ class Rows:
             if failed >= 0:
                 raise ShardError("the index does not fit the member", REINDEX, *self._origin_of(reads[failed], member))
             return
-        checked = catalog.checked(member.names)
         for _ in range(2):
-            held, descriptors, paths = sheet.files
-            failed, unchecked = gather(descriptors, paths, checked, reads, runs, room, fill, out, again)
+            held, descriptors, paths, checked = sheet.files
+            failed, unchecked = gather(descriptors, paths, checked[member.names], reads, runs, room, fill, out, again)
             if failed < 0:
                 slots = set(reads[:, FILE].tolist()) if unchecked and not member.in_annex else ()
                 if all(catalog.file(sheet.shards[slot]).signature == held[slot].signature for slot in slots):
@@ -102,9 +101,8 @@ class Rows:
 
     def check(self, member: Member) -> None:
         """Check a member of these samples, unless this process has done so before."""
-        if self.sheet.catalog.in_place and not all_checked(
-            self.sheet.catalog.checked(member.names), self.sheet.flags, self.at
-        ):
+        sheet = self.sheet
+        if sheet.catalog.in_place and not all_checked(sheet.files.checked[member.names], sheet.flags, self.at):
             reads = self.reads(member)
             reads[:, RUN] = 0
             self.read(member, reads, 0, np.zeros(len(reads), np.int64), NOTHING)

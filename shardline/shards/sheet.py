@@ -5,18 +5,26 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardline.shards import index
-from shardline.shards.catalog import Catalog, Wanted, groups, join
+from shardline.shards.catalog import Catalog, Checked, Wanted, groups, join
 from shardline.shards.homes import Homes
-from shardline.shards.native import Array, Ints
+from shardline.shards.native import Array, Bytes, Ints
+from shardline.shards.shard import OpenFile
 
 _T = TypeVar("_T")
+
+
+class Files(NamedTuple):
+    held: list[OpenFile]
+    descriptors: Array
+    paths: Bytes
+    checked: Checked
 
 
 class Sheet:
@@ -64,13 +72,17 @@ class Sheet:
         return self._members[names]
 
     def open(self) -> None:
-        """Take the shards' files as they are now."""
+        """Take the shards' files as they are now, with the record of what has been checked in them."""
         if not self.catalog.in_place:
             return
+        checked = self.catalog.checked
         annexes = (False, True) if len(self.stored) > len(self.members) else (False,)
         held = [self.catalog.file(number, annex) for annex in annexes for number in self.shards]
         paths = np.array([os.fsencode(file.path) + b"\0" for file in held]).view(np.uint8).reshape(len(held), -1)
-        self.files = held, np.array([file.descriptor for file in held], np.int32), paths
+        if checked is not self.catalog.checked:
+            # A shard changed meanwhile, and there is no telling which record goes with these files.
+            checked = Checked(checked.samples)
+        self.files = Files(held, np.array([file.descriptor for file in held], np.int32), paths, checked)
 
 
 class Member:

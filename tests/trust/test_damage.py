@@ -161,3 +161,19 @@ def test_a_shard_that_is_cut_or_replaced_while_it_is_read(indexed, remote, tmp_p
             path.write_bytes(data)
     # What had to be downloaded whole is read from a copy.
     assert counts["refused"] or (remote and not indexed)
+
+
+def test_what_passed_in_the_old_file_does_not_vouch_for_its_replacement(tmp_path):
+    with sl.Writer(tmp_path / "data") as out:
+        for n in range(3):
+            out.write(f"{n}", {"bin": bytes([n]) * 1_100_000})
+    batches = sl.open(tmp_path / "data").batch(1).decode()
+    old, new = (iter(batches.prefetch(to="numpy", workers=0)) for _ in range(2))
+    next(old)
+    shard = tmp_path / "data" / "shard-000000.tar"
+    (tmp_path / "new").write_bytes(shard.read_bytes().replace(b"\1" * 1_100_000, b"\7" * 1_100_000))
+    os.replace(tmp_path / "new", shard)
+    next(new)
+    assert next(old)["bin"] == [b"\1" * 1_100_000]
+    with pytest.raises(sl.ShardError, match="corrupt or was replaced"):
+        next(new)
