@@ -19,7 +19,7 @@ from shardline.pipelines.plans.selection import Selection
 from shardline.pipelines.plans.stream import Plan
 from shardline.pipelines.prefetching import Prefetcher, one_ahead, while_brief
 from shardline.pipelines.recipe import Recipe
-from shardline.pipelines.tasks import Task, Tasks, fetched
+from shardline.pipelines.tasks import Task, Tasks
 from shardline.shards.catalog import Wanted
 from shardline.shards.hauling import Hauler
 from shardline.storage import network
@@ -61,20 +61,20 @@ class Runner:
             return Maker(shop, self._tasks, self._pack, self.delivery, plan.has_fillers or options.skip)
 
         own = maker(None)
-        self._tasks.begin(not plan.window.size)
+        self._tasks.begin(plan.window)
         self._hauler, self._stopped = self._tasks.hauler(), threading.Event()
         planned: Iterator[list[Task]] = map(self._tasks.planned, plan.blocks(rank, steps))
         if inline or not options.workers:
-            yield from map(own, fetched(planned, self._hauler, plan.window))
+            yield from map(own, self._tasks.fetched(planned, self._hauler, plan.window))
             return
-        if options.adapts and not self._hauler and not plan.window.size and not self.delivery.recipe.chains:
+        if options.adapts and self._tasks.whole and not self.delivery.recipe.chains:
             rest = yield from while_brief(planned, own, own.cost)
             if not rest:
                 return
             planned = itertools.chain([rest], planned)
         # One more thread plans, which may mean waiting for an index.
         self._pool = network.pool("worker", options.workers + 1, self._stopped)
-        tasks = fetched(one_ahead(planned, self._pool), self._hauler, plan.window)
+        tasks = self._tasks.fetched(one_ahead(planned, self._pool), self._hauler, plan.window)
         first = list(map(own, itertools.islice(tasks, 1))) if self._functions.undecided else []
         self._functions.start(options.workers)
         threaded = maker(self._pool.map)

@@ -10,13 +10,15 @@ import numpy as np
 
 from shardline.collators.buffers import Buffers
 from shardline.pipelines.plans.epoch import Block
-from shardline.pipelines.plans.order import Window
+from shardline.pipelines.plans.order import WHOLE_DATASET_ROWS, Window
 from shardline.pipelines.plans.selection import Selection
 from shardline.pipelines.plans.window import MOST_FETCHED_ROWS
 from shardline.shards import chance, homes
 from shardline.shards.catalog import Wanted
+from shardline.shards.gather import SMALL
 from shardline.shards.hauling import GAP, Hauler
 from shardline.shards.native import Ints
+from shardline.shards.resident import Resident
 from shardline.shards.rows import Rows
 from shardline.shards.sheet import Sheet
 
@@ -39,26 +41,35 @@ class Task(NamedTuple):
 
 class Tasks:
     """Looks blocks up in the index. Under a true permutation every block would touch every shard's index, so a local
-    dataset that is shuffled `whole` has one sheet for all its blocks and epochs."""
+    dataset that is shuffled whole has one sheet, `whole`, for all its blocks and epochs. So has a resident one."""
 
     def __init__(self, selection: Selection, wanted: Wanted) -> None:
         self.selection, self._wanted = selection, wanted
-        self._whole: Sheet | None = None
+        self.whole: Sheet | None = None
+        self._resident: Resident | None = None
+        self._rows = self._stored = 0
+        """How much the last run has fetched."""
         self._buffers = Buffers(spare=96)
 
-    def begin(self, whole: bool) -> None:
+    def begin(self, window: Window) -> None:
         """Get ready for a run."""
-        whole = whole and self.selection.catalog.in_place
-        if whole and self._whole:
-            self._whole.open()
-        elif whole:
-            self._whole = self.selection.sheet(np.arange(len(self.selection)), self._wanted, False)
-            self._whole.homes = homes.Homes(homes.MOST_BYTES)
+        if not self.selection.catalog.in_place:
+            if not self._resident and self._is_worth_keeping():
+                self._resident = Resident(self._sheet_of_all())
+            self._rows = self._stored = 0
+            if self._resident and not self._resident.lacking.any():
+                self.whole = self._resident.sheet
+                self._buffers.release()
+        elif window.size:
+            self.whole = None
+        elif self.whole:
+            self.whole.open()
         else:
-            self._whole = None
+            self.whole = self._sheet_of_all()
+            self.whole.homes = homes.Homes(homes.MOST_BYTES)
 
     def release(self) -> None:
-        self._whole = None
+        self.whole = self._resident = None
         self._buffers.release()
         self.selection.catalog.copies.drop()
 
@@ -72,8 +83,19 @@ class Tasks:
         return starts[numbers] + picks - (ends - counts)[numbers]
 
     def hauler(self) -> Hauler | None:
-        """Return what `fetched` needs, if the shards cannot be read in place."""
-        return None if self.selection.catalog.in_place else Hauler(self.selection.catalog, self._buffers)
+        """Return what `fetched` needs, if there is anything to fetch."""
+        return None if self.whole or self.selection.catalog.in_place else Hauler(self.selection.catalog, self._buffers)
+
+    def fetched(self, planned: Iterator[list[Task]], hauler: Hauler | None, window: Window) -> Iterator[Task]:
+        """Yield tasks once their bytes have come."""
+        if hauler is None:
+            yield from itertools.chain.from_iterable(planned)
+            return
+        for task in _hauled(planned, hauler, window):
+            self._rows, self._stored = self._rows + len(task.rows), self._stored + task.stored
+            if self._resident:
+                self._resident.keep(task.rows, task.block.spans.positions[task.part])
+            yield task
 
     def __call__(self, block: Block) -> list[Task]:
         """Return a block's tasks, ready to be built."""
@@ -83,7 +105,7 @@ class Tasks:
         """Yield the tasks of blocks, ready to be built, with threads that end when this generator does."""
         hauler = self.hauler()
         try:
-            yield from fetched(map(self.planned, blocks), hauler, window)
+            yield from self.fetched(map(self.planned, blocks), hauler, window)
         finally:
             if hauler:
                 hauler.stop()
@@ -91,13 +113,24 @@ class Tasks:
 
     def planned(self, block: Block) -> list[Task]:
         positions = block.spans.positions
-        sheet = self._whole or self.selection.sheet(positions, self._wanted)
-        at: Ints = positions if sheet is self._whole else np.arange(len(positions))
+        sheet = self.whole or self.selection.sheet(positions, self._wanted)
+        at: Ints = positions if sheet is self.whole else np.arange(len(positions))
         sizes = sum((sheet.member(name).sizes[at] for name in sheet.members), np.zeros(len(at), np.int64))
         stored = np.add.reduceat(sizes, block.bounds[:-1]).tolist()
         parts = itertools.starmap(slice, itertools.pairwise(block.bounds))
-        weights = stored if sheet.catalog.in_place else self._weights(sheet, np.array(stored), np.diff(block.bounds))
+        at_hand = sheet.catalog.in_place or sheet is self.whole
+        weights = stored if at_hand else self._weights(sheet, np.array(stored), np.diff(block.bounds))
         return [Task(Rows(sheet, at[part]), block, n, part, stored[n], weights[n]) for n, part in enumerate(parts)]
+
+    def _sheet_of_all(self) -> Sheet:
+        return self.selection.sheet(np.arange(len(self.selection)), self._wanted, False)
+
+    def _is_worth_keeping(self) -> bool:
+        """Tell whether the last run fetched nearly all samples, as no rank of several does, and they were small."""
+        count = len(self.selection)
+        if not 0 < 0.9 * count <= self._rows or count > WHOLE_DATASET_ROWS:
+            return False
+        return self._stored / self._rows <= min(SMALL, homes.MOST_BYTES / count)
 
     def _weights(self, sheet: Sheet, stored: Ints, rows: Ints) -> list[int]:
         """The short gaps between wanted members are fetched too, and may far outweigh them."""
@@ -108,15 +141,12 @@ class Tasks:
         return list(np.maximum(stored + _HEADERS * rows, with_gaps).tolist())
 
 
-def fetched(planned: Iterator[list[Task]], hauler: Hauler | None, window: Window) -> Iterator[Task]:
-    """Yield tasks once their bytes have come.
+def _hauled(planned: Iterator[list[Task]], hauler: Hauler, window: Window) -> Iterator[Task]:
+    """Have the tasks' bytes fetched, and yield each task once they have come.
 
     Bytes are ordered for the next `_FETCHED_AHEAD`. The plan is looked at for a shuffle `window` beyond that, so that
     a stretch of a shard is fetched in one piece though its samples are spread over many batches.
     """
-    if hauler is None:
-        yield from itertools.chain.from_iterable(planned)
-        return
     width = window.size or MOST_FETCHED_ROWS
     waiting: collections.deque[Task] = collections.deque()
     # Running totals before each step from `base` on.

@@ -5,7 +5,6 @@ code of it once more for each function in the chain of its callers.
 """
 
 import functools
-import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +15,8 @@ from numba.core.typed_passes import NopythonRewrites
 from numba.core.untyped_passes import InlineClosureLikes
 from numba.extending import intrinsic
 
+from shardline.lazy import collector_paused
+
 
 class Kernel(registry.CPUDispatcher):  # type: ignore[misc]
     """What `numba.njit` returns, but with one compilation for all constants of a type."""
@@ -24,15 +25,8 @@ class Kernel(registry.CPUDispatcher):  # type: ignore[misc]
         return super().get_call_template(tuple(map(types.unliteral, args)), kws)
 
     def compile(self, sig: Any) -> Any:
-        # The compiler makes so many objects that the collector would search the whole heap again and again.
-        with global_compiler_lock:
-            collecting = gc.isenabled()
-            gc.disable()
-            try:
-                return super().compile(sig)
-            finally:
-                if collecting:
-                    gc.enable()
+        with global_compiler_lock, collector_paused():
+            return super().compile(sig)
 
 
 class _Unfinished(codegen.JITCodeLibrary):  # type: ignore[misc]

@@ -28,8 +28,9 @@ GAP = 32 << 10
 # members of all sheets.
 FILE, OFFSET, SIZE, CHECKSUM, STEP, SLOT = range(6)
 
-# No run begins in one cell of a shard and goes on into the next. The first batch waits for its runs, so they are short.
-_CELL, _FIRST_CELL = 4 << 20, 1 << 20
+# No run begins in one cell of a shard and goes on into the next. The first batch waits for its runs, so they are
+# short, yet few enough for all to be on their way at once.
+_CELL, _FIRST_CELL = 4 << 20, 2 << 20
 _GRAIN = 512
 _GRAINS_IN_A_FILE = 1 << 38
 _TRIES = 2

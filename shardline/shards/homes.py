@@ -13,7 +13,10 @@ _NONE = np.empty(0, np.int64)
 
 
 class Homes:
-    """Shares `room` bytes out among a sheet's members, first come, first served. A page is only taken when filled."""
+    """Shares `room` bytes out among a sheet's members, first come, first served. A page is only taken when filled.
+
+    A member gets room in all samples or in none: holding a part of a large dataset would gain too little.
+    """
 
     def __init__(self, room: int = 0) -> None:
         self._room, self._lock = room, threading.Lock()
@@ -29,9 +32,10 @@ class Homes:
         return self._addresses[member]
 
     def _allot(self, sizes: Ints) -> Ints:
-        needs = np.where((sizes >= 0) & (sizes <= SMALL), sizes + 1, 0)
-        ends = np.cumsum(needs)
-        housed = (needs > 0) & (ends <= self._room)
-        self._memory.append(memory := np.zeros(ends[housed].max(initial=0), np.uint8))
-        self._room -= len(memory)
-        return np.where(housed, memory.ctypes.data + ends - needs, 0)
+        housed = (sizes >= 0) & (sizes <= SMALL)
+        if (total := int(sizes.sum(where=housed)) + np.count_nonzero(housed)) > self._room:
+            return _NONE
+        self._memory.append(memory := np.zeros(total, np.uint8))
+        self._room -= total
+        needs = np.where(housed, sizes + 1, 0)
+        return np.where(housed, memory.ctypes.data + np.cumsum(needs) - needs, 0)

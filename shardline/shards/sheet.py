@@ -18,6 +18,7 @@ from shardline.shards.native import Array, Bytes, Ints
 from shardline.shards.shard import OpenFile
 
 _T = TypeVar("_T")
+_MANY_ROWS = 1 << 18
 
 
 class Files(NamedTuple):
@@ -49,7 +50,7 @@ class Sheet:
             self.shards.append(number)
             own = ordinals[at]
             tables.append(table if len(own) == len(table) and (np.diff(own) > 0).all() else table.take(own))
-        self.table = join(tables).combine_chunks()
+        self.table = _joined(tables)
         if (np.diff(numbers) < 0).any():
             places = np.empty(len(numbers), np.int64)
             places[np.concatenate(list(orders.values()))] = np.arange(len(numbers))
@@ -58,6 +59,8 @@ class Sheet:
         self.stored = index.members_of(self.table.column_names, annexes=True)
         self.addresses = np.zeros((len(self.stored), 0 if catalog.in_place else len(numbers)), np.int64)
         """Where in memory each of `stored` lies for each row, once a hauler has it there."""
+        self.memory: Bytes | None = None
+        """What they point into, if that lasts as long as the sheet."""
         keys = self.table[index.KEY].chunk(0)
         self.key_cuts = np.frombuffer(keys.buffers()[1], np.int32)[keys.offset :]
         self.key_text = np.frombuffer(keys.buffers()[2], np.uint8)
@@ -83,6 +86,16 @@ class Sheet:
             # A shard changed meanwhile, and there is no telling which record goes with these files.
             checked = Checked(checked.samples)
         self.files = Files(held, np.array([file.descriptor for file in held], np.int32), paths, checked)
+
+
+def _joined(tables: list[pa.Table]) -> pa.Table:
+    """Make one table, of one chunk, and empty the list. Large tables go a column at a time, so as not to be held twice."""
+    table = join(tables)
+    tables.clear()
+    for at in range(table.num_columns if len(table) > _MANY_ROWS else 0):
+        table = table.set_column(at, table.field(at), table.select([at]).combine_chunks().column(0))
+        pa.default_memory_pool().release_unused()
+    return table.combine_chunks()
 
 
 class Member:
@@ -113,9 +126,9 @@ class Member:
     def name(self, row: int) -> str:
         return self.alternatives[self._choice[row]] if self.present[row] else self.names
 
-    def planes(self, at: Ints) -> Array:
+    def planes(self, at: Ints) -> Array | int:
         """Return, for some rows, which of the sheet's `stored` this member is."""
-        return self._planes[self._choice[at]]
+        return int(self._planes[0]) if len(self.alternatives) == 1 else self._planes[self._choice[at]]
 
     def column(self, suffix: str) -> pa.Array | None:
         """Return the index column `<member><suffix>`, or None if no sample has it."""
