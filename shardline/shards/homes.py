@@ -33,7 +33,7 @@ class Homes:
 
     def _allot(self, sizes: Ints) -> Ints:
         housed = (sizes >= 0) & (sizes <= SMALL)
-        if (total := int(sizes.sum(where=housed)) + np.count_nonzero(housed)) > self._room:
+        if (total := int(sizes.sum(where=housed) + housed.sum())) > self._room:
             return _NONE
         self._memory.append(memory := np.zeros(total, np.uint8))
         self._room -= total

@@ -1,4 +1,4 @@
-"""A small dataset that has to be fetched, kept in memory so that later epochs need neither the network nor the cache."""
+"""A small dataset that has to be fetched, kept in memory so that later epochs need no network and no cache."""
 
 import numpy as np
 

@@ -89,7 +89,7 @@ class Sheet:
 
 
 def _joined(tables: list[pa.Table]) -> pa.Table:
-    """Make one table, of one chunk, and empty the list. Large tables go a column at a time, so as not to be held twice."""
+    """Make a table of one chunk, and empty the list. A large one goes column by column, so as not to be held twice."""
     table = join(tables)
     tables.clear()
     for at in range(table.num_columns if len(table) > _MANY_ROWS else 0):

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+
+import shardline as sl
+from tests.servers.web import Web
+from tests.support import tokens_of, write_tokens
+
+
+def requests_in_epochs(web, loader, expected, epochs=3):
+    counts = []
+    for _ in range(epochs):
+        before = len(web.seen)
+        np.testing.assert_equal(list(loader), list(expected))
+        counts.append(len(web.seen) - before)
+    return counts
+
+
+def loaders(folder, web, stages, **options):
+    """Return the same loader from the server, and from the disk with the server's shuffle window."""
+    far, near = (stages(sl.open(at, cache=False)).prefetch(to="numpy", **options) for at in (web.url, folder))
+    near.load_state_dict(far.state_dict())
+    return far, near
+
+
+@pytest.mark.parametrize("workers", [None, 0, 2])
+@pytest.mark.parametrize(
+    "stages",
+    [
+        lambda data: data.shuffle(0).batch(32).decode().pad(),
+        lambda data: data.where(lambda c: c["speaker"] > 1).shuffle(0).bucket("npy.length", size=8).decode().pad(),
+        lambda data: data.shuffle(0).pack("npy", 40, size=4),
+    ],
+)
+def test_a_small_remote_dataset_needs_no_request_from_its_third_epoch(tmp_path, stages, workers):
+    with Web(write_tokens(tmp_path, 500)) as web:
+        first, second, third = requests_in_epochs(web, *loaders(tmp_path, web, stages, workers=workers))
+    assert first and second and not third
+
+
+def test_members_that_only_some_samples_have(tmp_path):
+    with sl.Writer(tmp_path, "32KB") as out:
+        for n in range(200):
+            out.write(f"{n}", {"a" if n < 50 or n % 3 else "b": tokens_of(n).tobytes(), "empty": b""})
+    fields = {"x": sl.Field(bytes, "a;b"), "empty": bytes}
+    with Web(tmp_path) as web:
+        pair = loaders(tmp_path, web, lambda data: data.shuffle(0, window=16).batch(8).decode(fields))
+        assert not requests_in_epochs(web, *pair)[-1]
+
+
+def test_an_epoch_that_is_broken_off_leaves_no_gaps(tmp_path):
+    with Web(write_tokens(tmp_path, 500)) as web:
+        pair = loaders(tmp_path, web, lambda data: data.shuffle(0).batch(8).decode().pad(), workers=0)
+        requests_in_epochs(web, *pair, epochs=1)
+        for loader in pair:
+            next(iter(loader))
+        second, third = requests_in_epochs(web, *pair, epochs=2)
+    assert second and not third
+
+
+@pytest.mark.parametrize(("room", "world"), [(80_000, 1), (1 << 20, 2)])
+def test_a_larger_dataset_or_one_of_several_ranks_goes_on_fetching(tmp_path, monkeypatch, room, world):
+    monkeypatch.setattr("shardline.shards.homes.MOST_BYTES", room)
+    with Web(write_tokens(tmp_path, 500)) as web:
+        pair = loaders(tmp_path, web, lambda data: data.shuffle(0).batch(32).decode().pad(), rank=0, world_size=world)
+        assert all(requests_in_epochs(web, *pair, epochs=12))
