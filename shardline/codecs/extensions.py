@@ -48,6 +48,9 @@ def _encode_int(value: Any) -> bytes:
     return b"%d" % operator.index(value)
 
 
+_encode_plain_int = functools.lru_cache(maxsize=1 << 15)(b"%d".__mod__)
+
+
 def _listed(value: Any) -> Any:
     if not hasattr(value, "tolist"):
         raise TypeError(f"a {type(value).__name__} has no plain form")
@@ -133,7 +136,7 @@ def encoder_for(member: str, kind: type) -> Callable[[Any], bytes]:
     elif codec.encode is None:
         raise TypeError(f"this extension takes only bytes or text, not {kind.__name__}")
     else:
-        encode = b"%d".__mod__ if codec is INTEGER and kind is int else codec.encode
+        encode = _encode_plain_int if codec is INTEGER and kind is int else codec.encode
     return (lambda value: gzip.compress(encode(value), 6, mtime=0)) if member.endswith(".gz") else encode
 
 

@@ -68,11 +68,15 @@ def finish(lanes: Lanes, end: int, total: int) -> Any:
     return value ^ value >> uint64(32)
 
 
+@inner
+def of(address: int, size: int) -> Any:
+    return finish(absorb(begin(), address, size), address + size, size)
+
+
 @kernel
 def of_each(data: Bytes, starts: Ints, sizes: Ints) -> Array:
     """Return the hash of each of these parts of `data`."""
     hashes = np.empty(len(starts), np.uint64)
     for i in range(len(starts)):
-        address = address_of(data) + starts[i]
-        hashes[i] = finish(absorb(begin(), address, sizes[i]), address + sizes[i], sizes[i])
+        hashes[i] = of(address_of(data) + starts[i], sizes[i])
     return hashes

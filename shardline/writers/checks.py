@@ -29,8 +29,7 @@ class Keys:
     def check(self, key: Any) -> None:
         if not isinstance(key, str):
             raise WriteError(f"the key {key!r:.60} is not text", "Give a string, such as f'{number:08d}'.")
-        if not key.isalnum() or len(key) > LONGEST_KEY:
-            check_key(key)
+        check_key(key)
         if key in self.recent:
             raise _repeated(key)
         if len(self.recent) >= RECENT_KEYS:

@@ -21,7 +21,7 @@ from shardline.shards.tar_write import END
 from shardline.storage import files, sources
 from shardline.storage.address import MissingError
 from shardline.writers.checks import Keys
-from shardline.writers.encoding import Encoder
+from shardline.writers.encoding import ENOUGH, Encoder
 from shardline.writers.parts import Part
 from shardline.writers.pools import Pool, Progress
 from shardline.writers.shard_writer import ShardWriter
@@ -162,13 +162,15 @@ def _fill_slot(
                 meter.advance(sum(part.size for part in parts))
             return entry, index.load(data, entry, slot.url, lambda _: [index.KEY])[index.KEY].to_pylist()
     with ShardWriter(slot, limit, threads) as shard:
-        encode = Encoder(lambda: slot.url).encode
+        encoder = Encoder(lambda: slot.url)
         for part in parts:
-            for key, members, given in part.samples():
-                columns = dict(given)
-                shard.add(key, *encode(key, members, columns), columns)
+            for key, members, columns in part.samples():
+                if encoder.add(key, members, dict(columns)) > ENOUGH:
+                    shard.add(encoder.take())
             if meter:
                 meter.advance(part.size)
+        if len(encoder):
+            shard.add(encoder.take())
         entry = shard.finish()
     slot.receipt.write(msgspec.json.encode(_Receipt(job.hexdigest(), slot.tar.stat().version, entry)))
     return entry, shard.keys

@@ -10,7 +10,7 @@ from shardline.shards import manifest
 from shardline.shards.manifest import Entry
 from shardline.storage import files, sources
 from shardline.storage.cores import usable_cores
-from shardline.writers.encoding import Encoder
+from shardline.writers.encoding import ENOUGH, Encoder
 from shardline.writers.shard_writer import ShardWriter
 from shardline.writers.staging import Staging
 
@@ -45,6 +45,8 @@ class Writer:
         entries = self._entries
         self._encoder = Encoder(lambda: staging.slot(len(entries)).url)
         self._release = weakref.finalize(self, self._staging.release)
+        self._due = 0
+        """How much the encoder may hold before there is anything to do."""
         self._open, self._published = True, False
 
     def write(self, key: str, members: Mapping[str, Any], /, **columns: Any) -> None:
@@ -54,15 +56,12 @@ class Writer:
         """
         if not self._open:
             raise WriteError("the writer is closed", "Write inside the `with` block.", key=str(key))
-        names, contents, size = self._encoder.encode(key, members, columns)
-        try:
-            if self._shard is None or self._shard.size + size > self._limit:
-                self._finish_shard()
-                self._shard = ShardWriter(self._staging.slot(len(self._entries)), self._limit, self._seek_threads)
-            self._shard.add(key, names, contents, size, columns)
-        except BaseException:
-            self.abort()
-            raise
+        if self._encoder.add(key, members, columns) > self._due:
+            try:
+                self._store()
+            except BaseException:
+                self.abort()
+                raise
 
     def close(self) -> None:
         """Publish the dataset."""
@@ -72,6 +71,8 @@ class Writer:
             raise WriteError(f"writing to {self._staging.home!r} failed, so nothing was published", "Write it again.")
         try:
             self._encoder.keys.finish()
+            if self._shard and len(self._encoder):
+                self._shard.add(self._encoder.take())
             self._finish_shard()
             self._staging.publish(self._entries, self.metadata)
             self._published = True
@@ -93,6 +94,17 @@ class Writer:
             self.close()
         else:
             self.abort()
+
+    def _store(self) -> None:
+        """Pass on the samples that the encoder holds. The last of them begins a new shard if it does not fit."""
+        if not self._shard or self._shard.size + self._encoder.size > self._limit:
+            if self._shard and len(self._encoder) > 1:
+                self._shard.add(self._encoder.take(leave_last=True))
+            self._finish_shard()
+            self._shard = ShardWriter(self._staging.slot(len(self._entries)), self._limit, self._seek_threads)
+        if self._encoder.size > ENOUGH:
+            self._shard.add(self._encoder.take())
+        self._due = min(self._limit - self._shard.size, ENOUGH)
 
     def _finish_shard(self) -> None:
         if self._shard:

@@ -255,3 +255,21 @@ def test_a_shard_of_nothing_but_empty_members(tmp_path):
     with sl.Writer(tmp_path) as out:
         out.write("a", {"npy": b"", "cls": b"", "jpg": b""})
     assert [sl.open(tmp_path)[0][name] for name in ("npy", "cls", "jpg")] == [b""] * 3
+
+
+@pytest.mark.parametrize(("shard_size", "enough"), [(1, 1 << 20), (9_000, 1 << 20), (30_000, 5_000), (1 << 20, 1)])
+def test_samples_of_many_forms_keep_their_members_and_columns(tmp_path, monkeypatch, shard_size, enough):
+    monkeypatch.setattr("shardline.writers.writer.ENOUGH", enough)
+    monkeypatch.setattr("shardline.writers.encoding._MOST_FORMS", 2)
+    rng = np.random.default_rng(0)
+    samples = [{f"m{m}": rng.bytes(rng.integers(1500)) for m in rng.choice(5, 1 + n % 3, False)} for n in range(60)]
+    with sl.Writer(tmp_path, shard_size) as out:
+        for n, members in enumerate(samples):
+            with pytest.raises(sl.WriteError):
+                out.write(f"{n}", {**members, "z": object()}, number=-1)
+            out.write(f"{n}", members, **({"number": n} if n % 4 else {}))
+    data = sl.open(tmp_path)
+    assert [{name: value for name, value in sample.items() if name[0] == "m"} for sample in data] == samples
+    np.testing.assert_equal(data.columns["number"], [n if n % 4 else np.nan for n in range(60)])
+    sizes = [path.stat().st_size for path in sorted(tmp_path.glob("*.tar"))]
+    assert len(sizes) == 60 if shard_size == 1 else max(sizes) <= shard_size < min(sizes[:-1], default=1e9) + 6144
