@@ -126,7 +126,7 @@ def while_brief(
 ) -> Generator[_Result, None, list[_Task]]:
     """Make tasks in the caller's thread for as long as that is quicker. Return the rest of the list at which it is not.
 
-    A wait for the disk uses the allowance up, and threads then hide such waits.
+    A few waits for the disk use the allowance up, and threads then hide such waits. One pause of the process does not.
     """
     allowance = _ALLOWANCE_SECONDS
     for tasks in lists:
@@ -135,7 +135,8 @@ def while_brief(
                 return tasks[at:]
             began = perf_counter()
             result = make(task)
-            allowance = min(allowance + _BRIEF_SECONDS, _ALLOWANCE_SECONDS) - (perf_counter() - began)
+            taken = min(perf_counter() - began, _ALLOWANCE_SECONDS / 3)
+            allowance = min(allowance + _BRIEF_SECONDS, _ALLOWANCE_SECONDS) - taken
             yield result
     return []
 

@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 from numpy import uint64
 
-from shardline.shards.native import Array, Ints, kernel
+from shardline.shards.native import Array, Ints, inner, kernel
 
 _ROUNDS = 6
 
@@ -52,25 +52,45 @@ def permute(key: int, position: int, size: int) -> int:
 
     A Feistel network permutes the next power of two, and is applied again until the value falls inside.
     """
-    bits = 6
-    while 1 << bits < size:
-        bits += 1
-    while True:
-        low = bits // 2
-        for turn in range(_ROUNDS):
-            high, right = bits - low, position & (1 << low) - 1
-            position = right << high | (position >> low ^ draw(key, right * _ROUNDS + turn)) & (1 << high) - 1
-            low = high
-        if position < size:
-            return position
+    bits = _bits(size)
+    position = _feistel(key, position, bits)
+    while position >= size:
+        position = _feistel(key, position, bits)
+    return position
 
 
 @kernel
 def permuted(key: int, positions: Ints, size: int) -> Ints:
-    out = np.empty(len(positions), np.int64)
-    for i in range(len(positions)):
-        out[i] = permute(key, positions[i], size)
+    """`permute` all positions side by side, which lets the processor work on several at once."""
+    out, outside, count, bits = np.empty(len(positions), np.int64), np.empty(len(positions), np.int64), 0, _bits(size)
+    for i in range(len(out)):
+        out[i] = _feistel(key, positions[i], bits)
+    for i in range(len(out)):
+        outside[count], count = i, count + (out[i] >= size)
+    while count:
+        left, count = count, 0
+        for i in outside[:left]:
+            out[i] = _feistel(key, out[i], bits)
+            outside[count], count = i, count + (out[i] >= size)
     return out
+
+
+@inner
+def _bits(size: int) -> int:
+    bits = 6
+    while 1 << bits < size:
+        bits += 1
+    return bits
+
+
+@inner
+def _feistel(key: int, position: int, bits: int) -> int:
+    low = bits // 2
+    for turn in range(_ROUNDS):
+        high, right = bits - low, position & (1 << low) - 1
+        position = right << high | (position >> low ^ draw(key, right * _ROUNDS + turn)) & (1 << high) - 1
+        low = high
+    return position
 
 
 def permutation(key: int, size: int) -> Ints:

@@ -8,7 +8,7 @@ import numpy as np
 
 from shardline.pipelines.plans.rule import Rule
 from shardline.shards import chance
-from shardline.shards.native import Array, Ints
+from shardline.shards.native import Array, Ints, kernel
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -157,13 +157,28 @@ def ranges(starts: Ints, sizes: Ints) -> Ints:
     return np.repeat(starts - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())
 
 
-def split(edges: Ints, starts: Ints, stops: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+@kernel
+def split(edges: Ints, starts: Ints, stops: Ints) -> Ints:
     """Cut ranges at `edges`. Return, for each part that is not empty, its range, the interval between edges that it
     lies in, and its start and stop within that interval."""
-    firsts = np.searchsorted(edges, starts, "right") - 1
-    counts = np.where(stops > starts, np.searchsorted(edges, stops, "left") - firsts, 0)
-    owners, intervals = np.repeat(np.arange(len(starts)), counts), ranges(firsts, counts)
-    lows = np.maximum(starts[owners], edges[intervals]) - edges[intervals]
-    highs = np.minimum(stops[owners], edges[intervals + 1]) - edges[intervals]
-    kept = highs > lows
-    return owners[kept], intervals[kept], lows[kept], highs[kept]
+    firsts, parts = np.zeros(len(starts), np.int64), np.empty((4, 0), np.int64)
+    # All searches go step by step together, so that none waits for memory or a branch.
+    width = len(edges)
+    while width > 1:
+        half = width // 2
+        for i in range(len(starts)):
+            firsts[i] += half * (edges[firsts[i] + half] <= starts[i])
+        width -= half
+    for counting in (True, False):
+        count = 0
+        for i in range(len(starts)):
+            at, low = firsts[i], starts[i]
+            while low < stops[i] and at + 1 < len(edges):
+                high = min(stops[i], edges[at + 1])
+                if high > low and not counting:
+                    parts[0, count], parts[1, count] = i, at
+                    parts[2, count], parts[3, count] = low - edges[at], high - edges[at]
+                count, at, low = count + (high > low), at + 1, high
+        if counting:
+            parts = np.empty((4, count), np.int64)
+    return parts

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardline.shards.chance import draw, permute, uniform
+from shardline.shards.chance import draw, permute, permuted, uniform
 from shardline.shards.native import Ints, inner, kernel
 
 WHOLE_DATASET_ROWS = 2_000_000
@@ -29,6 +29,8 @@ def shuffled(positions: Ints, starts: Ints, key: int, window: int, tracks: int, 
 
     Each class has the same layout, scaled to its size, so that all classes pass through the same shards together.
     """
+    if window == 0 and len(starts) == 2 and starts[0] == 0:
+        return permuted(draw(key, 0), positions, starts[1])
     out = np.empty(len(positions), np.int64)
     for i in range(len(positions)):
         group = np.searchsorted(starts, positions[i], "right") - 1 if len(starts) > 2 else 0
