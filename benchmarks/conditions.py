@@ -22,7 +22,9 @@ NAMES = ("photos", "small_32", "tokens", "packed", "features")
 SPY_RATE = 200
 
 FIRST_BATCH = """
-import sys, time, torch
+import os, sys, time
+sys.modules.update(dict.fromkeys(os.environ.get("ABSENT", "").split()))
+import torch
 from benchmarks.conditions import *
 subject = Subject(sys.argv[1], Source(int(sys.argv[3]), None))
 began = time.perf_counter()
@@ -40,7 +42,10 @@ class Subject:
         return self._contestant.start(library, folder, self.source)
 
     def first_batch(self, folder: Path, **env: str) -> float:
-        """Seconds from before `open` in a new process. This file imports shardline lazily, so its code loads then."""
+        """Seconds from before `open` in a new process. This file imports shardline lazily, so its code loads then.
+
+        The packages in the variable ABSENT seem not to be installed.
+        """
         command = [sys.executable, "-c", FIRST_BATCH, self.name, folder, str(self.source.count)]
         return float(subprocess.check_output(command, env=os.environ | env))
 
@@ -119,6 +124,7 @@ def measure(subject: Subject, scratch: Path) -> dict[str, str]:
         "Loop waits for batches": f"{starved:.1%}",
         "Between epochs, ms": f"{1e3 * gap:.0f} (a step: {1e3 * step:.1f})",
         "First batch, s": f"{median(subject.first_batch(own) for _ in range(3)):.2f}",
+        "Without pandas and SciPy": f"{median(subject.first_batch(own, ABSENT='pandas scipy') for _ in range(3)):.2f}",
         "First ever, s": f"{subject.first_batch(own, NUMBA_CACHE_DIR=str(scratch / 'kernels')):.1f}",
     }
     evict(own)

@@ -5,9 +5,14 @@ from shardline.pipelines import prefetching
 
 @pytest.mark.parametrize(
     ("seconds", "sizes", "inline"),
-    [([1e-5] * 6, [1] * 6, 6), ([1e-5, 1e-5, 1e-5, 1, 0, 0], [1] * 6, 4), ([0] * 6, [1, 1, 1 << 20, 1, 1, 1], 2)],
+    [
+        ([1e-5] * 6, [1] * 6, 6),
+        ([0, 1, 0, 0, 0, 0], [1] * 6, 6),
+        ([1] * 6, [1] * 6, 4),
+        ([0] * 6, [1, 1, 1 << 20, 1, 1, 1], 2),
+    ],
 )
-def test_tasks_stay_in_the_callers_thread_until_one_is_slow_or_large(monkeypatch, seconds, sizes, inline):
+def test_tasks_stay_in_the_callers_thread_until_several_are_slow_or_one_is_large(monkeypatch, seconds, sizes, inline):
     spent = []
     monkeypatch.setattr(prefetching, "perf_counter", lambda: sum(spent))
     lists = iter([[0], [1, 2, 3, 4], [5]])

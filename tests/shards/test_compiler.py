@@ -1,4 +1,8 @@
 import gc
+import os
+import shutil
+import subprocess
+import sys
 
 import numba
 import numpy as np
@@ -7,7 +11,7 @@ import pytest
 import shardline as sl
 from shardline.shards import native
 from tests.codecs.photos import picture, saved
-from tests.support import python
+from tests.support import ROOT, python, write_tokens
 
 FIRST_BATCH = """
 import sys
@@ -34,6 +38,21 @@ def test_a_first_batch_of_images_compiles_each_function_once_and_the_next_run_no
     # One walk keeps the coefficients, and one only counts them.
     assert {name for name in first if first.count(name) > 1} == {"shardline.codecs.huffman.walk"}
     assert second == []
+
+
+def test_kernels_are_kept_in_the_users_cache_if_the_package_is_read_only(tmp_path):
+    shutil.copytree(ROOT / "shardline", tmp_path / "site" / "shardline", ignore=shutil.ignore_patterns("__pycache__"))
+    # Permissions would not stop root. The mount is seen only by this command.
+    mounted = ["unshare", "-rm", "sh", "-c", 'mount --bind -o ro "$0" "$0" && exec "$@"', tmp_path / "site"]
+    if not shutil.which("unshare") or subprocess.run([*mounted, "true"], capture_output=True).returncode:
+        pytest.skip("no folder can be made read-only here")
+    script = FIRST_BATCH.replace("decode(fields)", "decode().pad()")
+    command = [*mounted, sys.executable, "-c", script, write_tokens(tmp_path / "data", 4)]
+    env = {**os.environ, "PYTHONPATH": str(tmp_path / "site"), "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    env.pop("NUMBA_CACHE_DIR", None)
+    first, second = (subprocess.check_output(command, env=env, cwd=tmp_path, text=True) for _ in range(2))
+    assert "shardline.shards.gather.gather" in first and not second
+    assert not list((tmp_path / "site").rglob("__pycache__"))
 
 
 @pytest.mark.parametrize("collecting", [True, False])
