@@ -89,9 +89,12 @@ class Race:
         figures["bytes"].append(self.proxy.sent)
         figures["proxy"].append((sum(after[:2]) - sum(before[:2])) / whole)
         if process.name == SUBJECT:
+            # Small members stay in memory from the second epoch on, wherever they come from.
+            figures["cached, second"].append(process.call("time_epochs", 0))
             figures["cached"].append(process.call("time_epochs", 1.0))
             process.call("start", self.caches / "stored" / SUBJECT, source, {})
             figures["disk, first"].append(process.call("time_epochs", 0))
+            figures["disk, second"].append(process.call("time_epochs", 0))
             figures["disk"].append(process.call("time_epochs", 1.0))
             self._cold(process, settings)
         if state := process.call("state_at_half", source):
@@ -135,7 +138,8 @@ class Race:
             f"- Cold epoch over our first from disk: {ratio(ours['cold'], ours['disk, first'])}. Or target 0.9.",
             f"- First batch over the quickest peer's: {ratio(ours['first'], best('first', min))}. Target 0.5.",
             f"- The same after a resume: {ratio(ours['resumed'], best('resumed', min))}. Target 0.5.",
-            f"- Cached epoch over one from disk: {ratio(ours['cached'], ours['disk'])}. Target 0.95.",
+            f"- Second epoch over that from disk: {ratio(ours['cached, second'], ours['disk, second'])}. Target 0.95.",
+            f"- Later epochs over those from disk: {ratio(ours['cached'], ours['disk'])}.",
             f"- Bytes for {RANKS} ranks over the dataset's: {self.ranks_share():.3f}. Target 1.1.",
             f"- The proxy took {median(ours['proxy']):.2f} of a core during our cold epoch, and the server more.",
         ]

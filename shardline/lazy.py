@@ -3,9 +3,12 @@
 import contextlib
 import gc
 import importlib
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+
+_pauses: list[None] = []
 
 
 def exports(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
@@ -26,10 +29,17 @@ def exports(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
     """Importing and compiling make so many objects that the collector would search the whole heap again and again."""
-    collecting = gc.isenabled()
-    gc.disable()
+    if not gc.isenabled():
+        yield
+        return
+    _pauses.append(None)
     try:
+        gc.disable()
         yield
     finally:
-        if collecting:
-            gc.enable()
+        gc.enable()
+        _pauses.pop()
+
+
+# The thread that would end a pause does not live on in a forked child.
+os.register_at_fork(after_in_child=lambda: gc.enable() if _pauses else None)

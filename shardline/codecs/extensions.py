@@ -135,9 +135,16 @@ def encoder_for(member: str, kind: type) -> Callable[[Any], bytes]:
         encode: Callable[[Any], bytes] = str.encode
     elif codec.encode is None:
         raise TypeError(f"this extension takes only bytes or text, not {kind.__name__}")
+    elif codec not in _BUILT_IN.values():
+        encode = functools.partial(_copied, codec.encode)
     else:
         encode = _encode_plain_int if codec is INTEGER and kind is int else codec.encode
     return (lambda value: gzip.compress(encode(value), 6, mtime=0)) if member.endswith(".gz") else encode
+
+
+def _copied(encode: Callable[[Any], bytes], value: Any) -> bytes:
+    """A user's codec may return a buffer that it fills again before the first filling is stored."""
+    return data if type(data := encode(value)) is bytes else memoryview(data).tobytes()
 
 
 register_codec("cls cls2 class count index inx id", INTEGER)

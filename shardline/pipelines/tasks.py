@@ -10,12 +10,11 @@ import numpy as np
 
 from shardline.collators.buffers import Buffers
 from shardline.pipelines.plans.epoch import Block
-from shardline.pipelines.plans.order import WHOLE_DATASET_ROWS, Window
+from shardline.pipelines.plans.order import Window
 from shardline.pipelines.plans.selection import Selection
 from shardline.pipelines.plans.window import MOST_FETCHED_ROWS
 from shardline.shards import chance, homes
 from shardline.shards.catalog import Wanted
-from shardline.shards.gather import SMALL
 from shardline.shards.hauling import GAP, Hauler
 from shardline.shards.native import Ints
 from shardline.shards.resident import Resident
@@ -46,19 +45,14 @@ class Tasks:
     def __init__(self, selection: Selection, wanted: Wanted) -> None:
         self.selection, self._wanted = selection, wanted
         self.whole: Sheet | None = None
-        self._resident: Resident | None = None
-        self._rows = self._stored = 0
-        """How much the last run has fetched."""
+        self._resident = Resident(len(selection))
         self._buffers = Buffers(spare=96)
 
     def begin(self, window: Window) -> None:
         """Get ready for a run."""
         if not self.selection.catalog.in_place:
-            if not self._resident and self._is_worth_keeping():
-                self._resident = Resident(self._sheet_of_all())
-            self._rows = self._stored = 0
-            if self._resident and not self._resident.lacking.any():
-                self.whole = self._resident.sheet
+            if not self.whole and (sheet := self._resident.complete(self._sheet_of_all)):
+                self.whole = sheet
                 self._buffers.release()
         elif window.size:
             self.whole = None
@@ -69,7 +63,7 @@ class Tasks:
             self.whole.homes = homes.Homes(homes.MOST_BYTES)
 
     def release(self) -> None:
-        self.whole = self._resident = None
+        self.whole, self._resident = None, Resident(len(self.selection))
         self._buffers.release()
         self.selection.catalog.copies.drop()
 
@@ -92,9 +86,7 @@ class Tasks:
             yield from itertools.chain.from_iterable(planned)
             return
         for task in _hauled(planned, hauler, window):
-            self._rows, self._stored = self._rows + len(task.rows), self._stored + task.stored
-            if self._resident:
-                self._resident.keep(task.rows, task.block.spans.positions[task.part])
+            self._resident.note(task.rows, task.block.spans.positions[task.part], task.stored)
             yield task
 
     def __call__(self, block: Block) -> list[Task]:
@@ -124,13 +116,6 @@ class Tasks:
 
     def _sheet_of_all(self) -> Sheet:
         return self.selection.sheet(np.arange(len(self.selection)), self._wanted, False)
-
-    def _is_worth_keeping(self) -> bool:
-        """Tell whether the last run fetched nearly all samples, as no rank of several does, and they were small."""
-        count = len(self.selection)
-        if not 0 < 0.9 * count <= self._rows or count > WHOLE_DATASET_ROWS:
-            return False
-        return self._stored / self._rows <= min(SMALL, homes.MOST_BYTES / count)
 
     def _weights(self, sheet: Sheet, stored: Ints, rows: Ints) -> list[int]:
         """The short gaps between wanted members are fetched too, and may far outweigh them."""

@@ -69,18 +69,25 @@ class Encoder:
                 size += len(content) + _ROUNDING & _BLOCKS
             if columns:
                 self._types.check(key, columns, names)
-                self._columns[len(self._keys)] = columns
         except WriteError as error:
             error.shard = self._shard()
             raise
         except Exception as cause:
             remedy = "Give a dict of members, each as bytes or as a value that suits its extension."
             raise WriteError(f"cannot be encoded ({explain(cause)})", remedy, self._shard(), key, member) from cause
-        recent.add(key)
-        self._keys.append(key)
-        self._numbers.append(number)
-        self._contents += contents
-        self.size = size
+        try:
+            if columns:
+                self._columns[len(self._keys)] = columns
+            self._numbers.append(number)
+            self._contents += contents
+            self.size = size
+            recent.add(key)
+            self._keys.append(key)
+        except BaseException:
+            # After Ctrl-C, the caller may well go on to publish what it has.
+            if self._keys[-1:] != [key]:
+                self._drop_unfinished(key)
+            raise
         return size
 
     def take(self, leave_last: bool = False) -> Encoded:
@@ -92,12 +99,19 @@ class Encoder:
         keys, contents, columns, size = self._keys, self._contents, self._columns, self.size
         self._keys, self._numbers, self._contents = keys[count:], self._numbers[count:], contents[files:]
         self._columns = {0: columns.pop(count)} if count in columns else {}
-        self.size = sum(stored_size(len(content)) for content in self._contents)
+        self.size = _size_of(self._contents)
         del keys[count:], contents[files:]
         if len(self._names) > _MOST_FORMS:
             self._forms, self._names = {}, [self._names[number] for number in self._numbers]
             self._numbers = [0] * leave_last
         return Encoded(keys, members, contents, columns, size - self.size)
+
+    def _drop_unfinished(self, key: str) -> None:
+        self.keys.recent.discard(key)
+        self._columns.pop(len(self._keys), None)
+        del self._numbers[len(self._keys) :]
+        del self._contents[sum(len(self._names[number]) for number in self._numbers) :]
+        self.size = _size_of(self._contents)
 
     def _form(self, key: str, members: Mapping[str, Any]) -> _Form:
         """Return each given name with its stored one and its encoders by type, the stored names, and a number."""
@@ -111,3 +125,7 @@ class Encoder:
         form = self._forms[tuple(members)] = order, names, len(self._names)
         self._names.append(names)
         return form
+
+
+def _size_of(contents: list[bytes]) -> int:
+    return sum(stored_size(len(content)) for content in contents)

@@ -71,6 +71,9 @@ class Writer:
             raise WriteError(f"writing to {self._staging.home!r} failed, so nothing was published", "Write it again.")
         try:
             self._encoder.keys.finish()
+            # An interrupt may have kept `write` from finding a shard for the last sample.
+            if len(self._encoder):
+                self._store()
             if self._shard and len(self._encoder):
                 self._shard.add(self._encoder.take())
             self._finish_shard()
@@ -97,8 +100,9 @@ class Writer:
 
     def _store(self) -> None:
         """Pass on the samples that the encoder holds. The last of them begins a new shard if it does not fit."""
-        if not self._shard or self._shard.size + self._encoder.size > self._limit:
-            if self._shard and len(self._encoder) > 1:
+        alone = len(self._encoder) == 1
+        if not self._shard or (self._shard.size + self._encoder.size > self._limit and (self._shard.keys or not alone)):
+            if self._shard and not alone:
                 self._shard.add(self._encoder.take(leave_last=True))
             self._finish_shard()
             self._shard = ShardWriter(self._staging.slot(len(self._entries)), self._limit, self._seek_threads)

@@ -151,6 +151,13 @@ def test_a_registered_codec_writes_indexes_and_decodes(own_codecs, tmp_path, mon
     assert first(written.batch(1).decode())["words.gz"] == [["d"]]
 
 
+def test_a_codec_may_return_a_buffer_that_it_uses_again(own_codecs, tmp_path):
+    buffer = np.zeros(2, np.int32)
+    register_codec("pair", Codec(lambda number: buffer.fill(number) or buffer.data))
+    written = write_samples(tmp_path, [{"pair": number} for number in range(5)])
+    assert [sample["pair"] for sample in written] == [np.int32([n, n]).tobytes() for n in range(5)]
+
+
 def test_a_shard_scanned_before_a_codec_was_registered_gains_its_columns(own_codecs, tmp_path):
     sl.open(path := write_tar(tmp_path / "a.tar", [("a.words", b"a b c")]))
     register_codec("words", WORDS)

@@ -63,3 +63,18 @@ def test_a_larger_dataset_or_one_of_several_ranks_goes_on_fetching(tmp_path, mon
     with Web(write_tokens(tmp_path, 500)) as web:
         pair = loaders(tmp_path, web, lambda data: data.shuffle(0).batch(32).decode().pad(), rank=0, world_size=world)
         assert all(requests_in_epochs(web, *pair, epochs=12))
+
+
+@pytest.mark.parametrize("weight", [0, 1])
+def test_large_samples_that_a_mix_seldom_draws_count_against_the_room(tmp_path, monkeypatch, weight):
+    monkeypatch.setattr("shardline.shards.homes.MOST_BYTES", 100_000)
+    for name, count, size in (("small", 980, 20), ("large", 5, 50_000)):
+        with sl.Writer(tmp_path / name) as out:
+            for n in range(count):
+                out.write(f"{n}", {"bin": bytes(size)})
+    with Web(tmp_path) as web:
+        parts = [sl.open(f"{web.url}/{name}", cache=False) for name in ("small", "large")]
+        loader = sl.mix(parts, [196, weight]).shuffle(0).batch(50).prefetch(to="numpy")
+        for _ in range(4):
+            web.seen.clear()
+            assert sum(len(batch["bin"]) for batch in loader) == 985 and web.seen

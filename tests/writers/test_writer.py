@@ -1,7 +1,9 @@
 import gzip
 import io
+import itertools
 import os
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -273,3 +275,33 @@ def test_samples_of_many_forms_keep_their_members_and_columns(tmp_path, monkeypa
     np.testing.assert_equal(data.columns["number"], [n if n % 4 else np.nan for n in range(60)])
     sizes = [path.stat().st_size for path in sorted(tmp_path.glob("*.tar"))]
     assert len(sizes) == 60 if shard_size == 1 else max(sizes) <= shard_size < min(sizes[:-1], default=1e9) + 6144
+
+
+def test_an_interrupt_at_any_line_of_encoding_leaves_a_whole_sample_or_none(tmp_path):
+    def write(out, key, lines):
+        def trace(frame, event, _):
+            if event == "line" and not next(lines):
+                raise KeyboardInterrupt
+            return trace if frame.f_code.co_name in ("write", "add") else None
+
+        sys.settrace(trace)
+        try:
+            out.write(key, {"txt": key, "cls": 1}, name=key)
+        except KeyboardInterrupt:
+            return False
+        finally:
+            sys.settrace(None)
+        return True
+
+    with sl.Writer(tmp_path) as out:
+        out.write("first", {"txt": "first"})
+        for line in itertools.count():
+            done = write(out, f"cut{line}", itertools.count(line, -1))
+            out.write(f"next{line}", {"txt": f"next{line}"})
+            if done:
+                break
+    data = sl.open(tmp_path)
+    assert line > 15 and line + 3 <= len(data) < 2 * line
+    for sample, name in zip(data, data.columns["name"], strict=True):
+        key = sample["__key__"]
+        assert (sample["txt"].decode(), name, "cls" in sample) == (key, key if "cut" in key else None, "cut" in key)
