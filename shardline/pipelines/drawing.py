@@ -65,14 +65,23 @@ def _reached(value: Any, owner: Any, names: list[str]) -> Iterator[Reached]:
     elif isinstance(value, functools.partial):
         values = [value.func, value.args, value.keywords]
     elif type(value) in (list, tuple, dict):
-        values = list(itertools.islice(value.values() if isinstance(value, dict) else value, _MOST_ITEMS))
+        values = _items(value)
     elif isinstance(value, ModuleType):
         values = [vars(value).get(name) for name in names]
     elif not isinstance(value, BuiltinFunctionType):
         yield from ((inspect.getattr_static(value, name, None), value) for name in (*_ENTRIES, *names))
+        values = _items(value)
         if callable(value) and not isinstance(value, type):
-            values = list(getattr(value, "__dict__", {}).values())
+            values += getattr(value, "__dict__", {}).values()
     yield from ((found, None) for found in values)
+
+
+def _items(value: Any) -> list[Any]:
+    """Return what a list, a tuple or a dict holds, without running a subclass's code."""
+    for kind, items in ((list, list.__iter__), (tuple, tuple.__iter__), (dict, dict.values)):
+        if issubclass(type(value), kind):
+            return list(itertools.islice(items(value), _MOST_ITEMS))
+    return []
 
 
 def _outer_values(function: FunctionType) -> list[Any]:

@@ -1,5 +1,6 @@
 """The caller's functions: where they run, and that their random numbers depend on the position alone."""
 
+import collections
 import functools
 import itertools
 import os
@@ -126,6 +127,7 @@ CHAIN, CALM, OWN = Chain(abs, Jitter()), Chain(abs, torch.nn.ReLU()), np.random.
         closing_over(random),
         CHAIN,
         torch.nn.Sequential(torch.nn.ReLU(), Jitter()),
+        functools.partial(map, collections.OrderedDict(jitter=Jitter())),
     ],
 )
 def test_code_that_can_reach_a_global_generator_is_recognised(function):
