@@ -45,7 +45,7 @@ class Tasks:
     def __init__(self, selection: Selection, wanted: Wanted) -> None:
         self.selection, self._wanted = selection, wanted
         self.whole: Sheet | None = None
-        self._resident = Resident(len(selection))
+        self._resident = Resident(selection.catalog, len(selection))
         self._buffers = Buffers(spare=96)
 
     def begin(self, window: Window) -> None:
@@ -63,7 +63,7 @@ class Tasks:
             self.whole.homes = homes.Homes(homes.MOST_BYTES)
 
     def release(self) -> None:
-        self.whole, self._resident = None, Resident(len(self.selection))
+        self.whole, self._resident = None, Resident(self.selection.catalog, len(self.selection))
         self._buffers.release()
         self.selection.catalog.copies.drop()
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from shardline.shards import homes
+from shardline.shards.catalog import Catalog
 from shardline.shards.gather import CHECKSUM, OFFSET, SIZE, SMALL
 from shardline.shards.native import Ints, copy, kernel
 from shardline.shards.rows import Rows
@@ -15,12 +16,13 @@ _MOST_ROWS = 1_000_000
 
 class Resident:
     """Watches what runs fetch of `count` samples. Once one has fetched nearly all, as no rank of several does, later
-    ones copy them to lasting addresses, if they are small and fit."""
+    ones copy them to lasting addresses, if they are small and fit, and the cache has not been turned off."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, catalog: Catalog, count: int) -> None:
+        allowed = count <= _MOST_ROWS and all(shard.cache.size for shard in catalog.shards)
         self._sheet: Sheet | None = None
         self._fetched = 0
-        self._seen = np.zeros(count if count <= _MOST_ROWS else 0, bool)
+        self._seen = np.zeros(count if allowed else 0, bool)
         """The samples that the last run fetched or, once there is a sheet, that it holds. Empty if it never will."""
 
     def complete(self, sheet_of_all: Callable[[], Sheet]) -> Sheet | None:

@@ -5,6 +5,9 @@ import shardline as sl
 from tests.servers.web import Web
 from tests.support import tokens_of, write_tokens
 
+# A cache that holds nothing, so that requests show what is read again.
+USELESS = 1
+
 
 def requests_in_epochs(web, loader, expected, epochs=3):
     counts = []
@@ -17,7 +20,7 @@ def requests_in_epochs(web, loader, expected, epochs=3):
 
 def loaders(folder, web, stages, **options):
     """Return the same loader from the server, and from the disk with the server's shuffle window."""
-    far, near = (stages(sl.open(at, cache=False)).prefetch(to="numpy", **options) for at in (web.url, folder))
+    far, near = (stages(sl.open(at, cache_size=USELESS)).prefetch(to="numpy", **options) for at in (web.url, folder))
     near.load_state_dict(far.state_dict())
     return far, near
 
@@ -73,8 +76,14 @@ def test_large_samples_that_a_mix_seldom_draws_count_against_the_room(tmp_path, 
             for n in range(count):
                 out.write(f"{n}", {"bin": bytes(size)})
     with Web(tmp_path) as web:
-        parts = [sl.open(f"{web.url}/{name}", cache=False) for name in ("small", "large")]
+        parts = [sl.open(f"{web.url}/{name}", cache_size=USELESS) for name in ("small", "large")]
         loader = sl.mix(parts, [196, weight]).shuffle(0).batch(50).prefetch(to="numpy")
         for _ in range(4):
             web.seen.clear()
             assert sum(len(batch["bin"]) for batch in loader) == 985 and web.seen
+
+
+def test_nothing_is_kept_with_the_cache_turned_off(tmp_path):
+    with Web(write_tokens(tmp_path, 100)) as web:
+        loader = sl.open(web.url, cache=False).batch(32).decode().pad().prefetch(to="numpy")
+        assert all(requests_in_epochs(web, loader, list(loader)))

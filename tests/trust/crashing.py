@@ -95,7 +95,7 @@ def suffer(job, fault, rng, disk, seconds):
     if fault == "tmpfs":
         (disk / "filler").write_bytes(bytes(max(shutil.disk_usage(disk).free - int(share * 200_000), 0)))
     ways = {
-        "kill": [lambda: at_step(step, die, disk)] * 2 + [threading.Timer(share * seconds, die).start],
+        "kill": [lambda: at_step(step, die, disk)] * 2 + [lambda: threading.Timer(share * seconds, die).start()],
         "full": [lambda: at_step(step, no_space, disk), lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, -1))],
         "tmpfs": [lambda: None],
     }
