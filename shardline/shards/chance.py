@@ -69,7 +69,8 @@ def permuted(key: int, positions: Ints, size: int) -> Ints:
         outside[count], count = i, count + (out[i] >= size)
     while count:
         left, count = count, 0
-        for i in outside[:left]:
+        for at in range(left):
+            i = outside[at]
             out[i] = _feistel(key, out[i], bits)
             outside[count], count = i, count + (out[i] >= size)
     return out

@@ -23,7 +23,6 @@ class Window(NamedTuple):
     tracks: int
 
 
-@kernel
 def shuffled(positions: Ints, starts: Ints, key: int, window: int, tracks: int, lanes: int) -> Ints:
     """Permute positions within their classes, which begin at `starts`.
 
@@ -31,6 +30,11 @@ def shuffled(positions: Ints, starts: Ints, key: int, window: int, tracks: int, 
     """
     if window == 0 and len(starts) == 2 and starts[0] == 0:
         return permuted(draw(key, 0), positions, starts[1])
+    return _shuffled(positions, starts, key, window, tracks, lanes)
+
+
+@kernel
+def _shuffled(positions: Ints, starts: Ints, key: int, window: int, tracks: int, lanes: int) -> Ints:
     out = np.empty(len(positions), np.int64)
     for i in range(len(positions)):
         group = np.searchsorted(starts, positions[i], "right") - 1 if len(starts) > 2 else 0
