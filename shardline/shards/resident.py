@@ -1,9 +1,11 @@
 """A small dataset that has to be fetched, kept in memory so that later epochs need no network and no cache."""
 
+import contextlib
 from collections.abc import Callable
 
 import numpy as np
 
+from shardline.errors import ShardlineError
 from shardline.shards import homes
 from shardline.shards.catalog import Catalog
 from shardline.shards.gather import CHECKSUM, OFFSET, SIZE, SMALL
@@ -19,7 +21,7 @@ class Resident:
     ones copy them to lasting addresses, if they are small and fit, and the cache has not been turned off."""
 
     def __init__(self, catalog: Catalog, count: int) -> None:
-        allowed = count <= _MOST_ROWS and all(shard.cache.size for shard in catalog.shards)
+        allowed = not catalog.in_place and count <= _MOST_ROWS and all(shard.cache.size for shard in catalog.shards)
         self._sheet: Sheet | None = None
         self._fetched = 0
         self._seen = np.zeros(count if allowed else 0, bool)
@@ -30,7 +32,10 @@ class Resident:
         if self._sheet:
             return self._sheet if self._seen.all() else None
         if self._fetched <= homes.MOST_BYTES and np.count_nonzero(self._seen) > 0.9 * len(self._seen):
-            self._allot(sheet_of_all())
+            seen, self._seen = self._seen, self._seen[:0]
+            # A shard that no epoch draws on may be missing, or unlike the others.
+            with contextlib.suppress(ShardlineError):
+                self._seen = seen if self._allot(sheet_of_all()) else self._seen
         self._seen[:], self._fetched = False, 0
         return None
 
@@ -45,14 +50,14 @@ class Resident:
         if len(self._seen):
             self._seen[positions] = True
 
-    def _allot(self, sheet: Sheet) -> None:
+    def _allot(self, sheet: Sheet) -> bool:
         sizes = np.array([sheet.member(name).sizes for name in sheet.stored], np.int64).reshape(sheet.addresses.shape)
         # In floats, which do not wrap around.
-        if sizes.sum(dtype=float) > min(homes.MOST_BYTES, SMALL * len(self._seen)):
-            self._seen = self._seen[:0]
-            return
+        if sizes.sum(dtype=float) > min(homes.MOST_BYTES, SMALL * len(sheet.flags)):
+            return False
         self._sheet, sheet.memory = sheet, np.empty(sizes.sum(), np.uint8)
         sheet.addresses[:] = sheet.memory.ctypes.data + sizes.cumsum().reshape(sizes.shape) - sizes
+        return True
 
 
 @kernel

@@ -87,3 +87,12 @@ def test_nothing_is_kept_with_the_cache_turned_off(tmp_path):
     with Web(write_tokens(tmp_path, 100)) as web:
         loader = sl.open(web.url, cache=False).batch(32).decode().pad().prefetch(to="numpy")
         assert all(requests_in_epochs(web, loader, list(loader)))
+
+
+def test_a_shard_that_is_never_drawn_need_not_be_sound(tmp_path):
+    write_tokens(tmp_path / "used", 100)
+    (write_tokens(tmp_path / "unused", 2) / ".shardline" / "shard-000000.tar.parquet").unlink()
+    with Web(tmp_path) as web:
+        parts = [sl.open(f"{web.url}/{name}") for name in ("used", "unused")]
+        loader = sl.mix(parts, [1, 0]).batch(34).prefetch(to="numpy")
+        assert [sum(len(batch["npy"]) for batch in loader) for _ in range(3)] == [102] * 3
