@@ -54,7 +54,8 @@ class Encoder:
 
     def add(self, key: str, members: Mapping[str, Any], columns: dict[str, Any]) -> int:
         """Return the size of all that is held. A sample that is refused leaves no trace."""
-        contents, size, member, recent = [], self.size, None, self.keys.recent
+        contents, size, member, recent = self._contents, self.size, None, self.keys.recent
+        count, files = len(self._keys), len(contents)
         try:
             # Calls would add a tenth to the time of a small sample, so the usual key and `stored_size` make none.
             plain = type(key) is str and key.isalnum() and len(key) <= checks.LONGEST_KEY
@@ -62,31 +63,27 @@ class Encoder:
                 self.keys.check(key)
             order, names, number = self._forms.get(tuple(members)) or self._form(key, members)
             for given, member, encoders in order:
-                kind = type(value := members[given])
-                if kind not in encoders:
-                    encoders[kind] = encoder_for(member, kind)
-                contents.append(content := encoders[kind](value))
+                value = members[given]
+                encode = encoders.get(type(value)) or encoders.setdefault(type(value), encoder_for(member, type(value)))
+                contents.append(content := encode(value))
                 size += len(content) + _ROUNDING & _BLOCKS
             if columns:
                 self._types.check(key, columns, names)
-        except WriteError as error:
-            error.shard = self._shard()
-            raise
-        except Exception as cause:
-            remedy = "Give a dict of members, each as bytes or as a value that suits its extension."
-            raise WriteError(f"cannot be encoded ({explain(cause)})", remedy, self._shard(), key, member) from cause
-        try:
-            if columns:
-                self._columns[len(self._keys)] = columns
+                self._columns[count] = columns
             self._numbers.append(number)
-            self._contents += contents
-            self.size = size
-            recent.add(key)
             self._keys.append(key)
-        except BaseException:
-            # After Ctrl-C, the caller may well go on to publish what it has.
-            if self._keys[-1:] != [key]:
-                self._drop_unfinished(key)
+            recent.add(key)
+            self.size = size
+        except BaseException as cause:
+            # After Ctrl-C too, since the caller may well go on to publish what it has.
+            recent.difference_update(self._keys[count:])
+            self._columns.pop(count, None)
+            del self._keys[count:], self._numbers[count:], contents[files:]
+            if isinstance(cause, WriteError):
+                cause.shard = self._shard()
+            elif isinstance(cause, Exception):
+                remedy = "Give a dict of members, each as bytes or as a value that suits its extension."
+                raise WriteError(f"cannot be encoded ({explain(cause)})", remedy, self._shard(), key, member) from cause
             raise
         return size
 
@@ -99,19 +96,12 @@ class Encoder:
         keys, contents, columns, size = self._keys, self._contents, self._columns, self.size
         self._keys, self._numbers, self._contents = keys[count:], self._numbers[count:], contents[files:]
         self._columns = {0: columns.pop(count)} if count in columns else {}
-        self.size = _size_of(self._contents)
+        self.size = sum(stored_size(len(content)) for content in self._contents)
         del keys[count:], contents[files:]
         if len(self._names) > _MOST_FORMS:
             self._forms, self._names = {}, [self._names[number] for number in self._numbers]
             self._numbers = [0] * leave_last
         return Encoded(keys, members, contents, columns, size - self.size)
-
-    def _drop_unfinished(self, key: str) -> None:
-        self.keys.recent.discard(key)
-        self._columns.pop(len(self._keys), None)
-        del self._numbers[len(self._keys) :]
-        del self._contents[sum(len(self._names[number]) for number in self._numbers) :]
-        self.size = _size_of(self._contents)
 
     def _form(self, key: str, members: Mapping[str, Any]) -> _Form:
         """Return each given name with its stored one and its encoders by type, the stored names, and a number."""
@@ -125,7 +115,3 @@ class Encoder:
         form = self._forms[tuple(members)] = order, names, len(self._names)
         self._names.append(names)
         return form
-
-
-def _size_of(contents: list[bytes]) -> int:
-    return sum(stored_size(len(content)) for content in contents)
