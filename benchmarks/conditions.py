@@ -23,9 +23,13 @@ SPY_RATE = 200
 
 FIRST_BATCH = """
 import os, sys, time
-sys.modules.update(dict.fromkeys(os.environ.get("ABSENT", "").split()))
 import torch
 from benchmarks.conditions import *
+class Absent:
+    def find_spec(name, *_):
+        if name in os.environ.get("ABSENT", "").split():
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, Absent)
 subject = Subject(sys.argv[1], Source(int(sys.argv[3]), None))
 began = time.perf_counter()
 next(subject.start(Path(sys.argv[2])).epoch())

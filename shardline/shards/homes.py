@@ -9,7 +9,7 @@ from shardline.shards.native import Bytes, Ints
 
 MOST_BYTES = 256 << 20
 
-_NONE = np.empty(0, np.int64)
+NO_HOMES = np.empty(0, np.int64)
 
 
 class Homes:
@@ -28,13 +28,13 @@ class Homes:
         if member not in self._addresses:
             with self._lock:
                 if member not in self._addresses:
-                    self._addresses[member] = self._allot(sizes) if self._room else _NONE
+                    self._addresses[member] = self._allot(sizes) if self._room else NO_HOMES
         return self._addresses[member]
 
     def _allot(self, sizes: Ints) -> Ints:
         housed = (sizes >= 0) & (sizes <= SMALL)
         if (total := int(sizes.sum(where=housed) + housed.sum())) > self._room:
-            return _NONE
+            return NO_HOMES
         self._memory.append(memory := np.zeros(total, np.uint8))
         self._room -= total
         needs = np.where(housed, sizes + 1, 0)

@@ -19,6 +19,7 @@ from shardline.shards.gather import (
     join_keys,
     whole_reads,
 )
+from shardline.shards.homes import NO_HOMES
 from shardline.shards.manifest import REINDEX
 from shardline.shards.native import Bytes, Ints
 from shardline.shards.sheet import Member, Sheet
@@ -65,7 +66,9 @@ class Rows:
     def reads(self, member: Member) -> Ints:
         """Return, in the form that `gather` takes, a read of the whole member for each sample."""
         places = self.sheet.slots, member.offsets, member.sizes, member.checksums, self.sheet.flags
-        reads = whole_reads(self.at, *places, self.sheet.homes.of(member.names, member.sizes))
+        # A system call is nothing beside the image that a seek table is read for.
+        homes = NO_HOMES if member.in_annex else self.sheet.homes.of(member.names, member.sizes)
+        reads = whole_reads(self.at, *places, homes)
         if self.sheet.addresses.size:
             reads[:, OFFSET] = self.sheet.addresses[member.planes(self.at), self.at]
         elif member.in_annex:
