@@ -66,6 +66,15 @@ def rate(job: Job, at_least: float = 1.0) -> float:
     return samples / (perf_counter() - began)
 
 
+def first_step(job: Job) -> float:
+    """Seconds to an epoch's first batch. The epoch is then finished, or the next would wait for its work to end."""
+    began = perf_counter()
+    next(batches := job.epoch())
+    waited = perf_counter() - began
+    sum(batches)
+    return waited
+
+
 def evict(folder: Path) -> None:
     os.sync()
     for path in filter(Path.is_file, folder.rglob("*")):
@@ -118,7 +127,7 @@ def measure(subject: Subject, scratch: Path) -> dict[str, str]:
         count = sum(1 for _ in job.epoch())
     warm = rate(job)
     step = seconds(lambda: sum(job.epoch())) / count
-    gap = median(seconds(lambda: next(job.epoch())) for _ in range(5))
+    gap = median(first_step(job) for _ in range(5))
     blocked, starved = beside_a_loop(job, max(4 * step, 0.01))
     figures = {
         "Samples/s": f"{warm:,.0f}",
