@@ -152,25 +152,29 @@ def measure(subject: Subject, scratch: Path) -> dict[str, str]:
     return figures | {"Others' shards": f"{rate(job) / warm:.0%}"}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.conditions", description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=NAMES, default=NAMES)
+def chosen_subjects(module: str, description: str | None, names: tuple[str, ...]) -> list[Subject]:
+    """Return the workloads that the command line names, at the scale that it gives."""
+    parser = argparse.ArgumentParser(f"python -m benchmarks.{module}", description=description)
+    parser.add_argument("--workloads", nargs="+", choices=names, default=names)
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--photos", type=Path, default="../shared/data/imagenet")
     given = parser.parse_args()
+    photos = given.photos if given.photos.is_dir() else None
+    return [Subject(name, Source(round(workloads.load(name).count * given.scale), photos)) for name in given.workloads]
+
+
+def main() -> None:
+    subjects = chosen_subjects("conditions", __doc__, NAMES)
     print(f"# On {report.MACHINE}\n")
     for arguments in (["-c", "import shardline"], ["-m", "shardline", "--help"]):
         times = (seconds(lambda a=arguments: subprocess.check_output([sys.executable, *a])) for _ in range(5))
         print(f"- `python {' '.join(arguments)}`: {median(times):.2f} s")
-    for name in given.workloads:
-        source = Source(
-            round(workloads.load(name).count * given.scale), given.photos if given.photos.is_dir() else None
-        )
+    for subject in subjects:
         with tempfile.TemporaryDirectory() as scratch:
-            figures = measure(Subject(name, source), Path(scratch))
-        if name == given.workloads[0]:
+            figures = measure(subject, Path(scratch))
+        if subject is subjects[0]:
             print(f"\n| Workload | {' | '.join(figures)} |\n|---|{'--:|' * len(figures)}")
-        print(f"| {name} | {' | '.join(figures.values())} |", flush=True)
+        print(f"| {subject.name} | {' | '.join(figures.values())} |", flush=True)
 
 
 if __name__ == "__main__":

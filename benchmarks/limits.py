@@ -1,6 +1,5 @@
 """How near each workload comes to what its kernels could do with no Python around them, on all cores."""
 
-import argparse
 import mmap
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -13,11 +12,11 @@ import numba
 import numpy as np
 
 import shardline as sl
-from benchmarks import report, workloads
+from benchmarks import report
 from benchmarks.batching import CORES
-from benchmarks.conditions import Subject, rate
+from benchmarks.conditions import chosen_subjects, rate
 from benchmarks.libraries import shardline as library
-from benchmarks.workload import Job, Source
+from benchmarks.workload import Job
 from benchmarks.workloads import features, tokens
 from shardline.shards.compiler import Kernel
 from shardline.shards.native import address_of, clear, copy
@@ -77,18 +76,13 @@ class BareGather:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.limits", description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=NAMES, default=NAMES)
-    parser.add_argument("--scale", type=float, default=1.0)
-    parser.add_argument("--photos", type=Path, default="../shared/data/imagenet")
-    given = parser.parse_args()
+    subjects = chosen_subjects("limits", __doc__, NAMES)
     print(f"# On {report.MACHINE}\n\n| Workload | Of its kernels alone | Of a bare gather |\n|---|--:|--:|")
-    for name in given.workloads:
-        workload = workloads.load(name)
-        source = Source(round(workload.count * given.scale), given.photos if given.photos.is_dir() else None)
+    for subject in subjects:
+        name, workload, source = subject.name, subject.workload, subject.source
         with tempfile.TemporaryDirectory() as scratch:
             library.write(folder := Path(scratch), workload.samples(source), workload.member, source.count)
-            job = Subject(name, source).start(folder)
+            job = subject.start(folder)
             bare = BareGather(folder, *GATHERED[name]) if name in GATHERED else None
             # The first two rounds compile and warm up.
             rounds = [(rate(job, 0.3), kernels_alone(job), bare and bare.rate()) for _ in range(7)][2:]

@@ -15,7 +15,7 @@ NO_HOMES = np.empty(0, np.int64)
 class Homes:
     """Shares `room` bytes out among a sheet's members, first come, first served. A page is only taken when filled.
 
-    A member gets room in all samples or in none: holding a part of a large dataset would gain too little.
+    A member gets room in all samples or in none, so that a large dataset takes no more memory than a small one.
     """
 
     def __init__(self, room: int = 0) -> None:
@@ -32,10 +32,9 @@ class Homes:
         return self._addresses[member]
 
     def _allot(self, sizes: Ints) -> Ints:
-        housed = (sizes >= 0) & (sizes <= SMALL)
-        if (total := int(sizes.sum(where=housed) + housed.sum())) > self._room:
+        needs = np.where((sizes >= 0) & (sizes <= SMALL), sizes + 1, 0)
+        if (total := int(needs.sum())) > self._room:
             return NO_HOMES
         self._memory.append(memory := np.zeros(total, np.uint8))
         self._room -= total
-        needs = np.where(housed, sizes + 1, 0)
-        return np.where(housed, memory.ctypes.data + np.cumsum(needs) - needs, 0)
+        return np.where(needs, memory.ctypes.data + np.cumsum(needs) - needs, 0)

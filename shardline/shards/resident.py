@@ -32,10 +32,11 @@ class Resident:
         if self._sheet:
             return self._sheet if self._seen.all() else None
         if self._fetched <= homes.MOST_BYTES and np.count_nonzero(self._seen) > 0.9 * len(self._seen):
-            seen, self._seen = self._seen, self._seen[:0]
             # A shard that no epoch draws on may be missing, or unlike the others.
             with contextlib.suppress(ShardlineError):
-                self._seen = seen if self._allot(sheet_of_all()) else self._seen
+                self._allot(sheet_of_all())
+            if not self._sheet:
+                self._seen = self._seen[:0]
         self._seen[:], self._fetched = False, 0
         return None
 
@@ -50,14 +51,13 @@ class Resident:
         if len(self._seen):
             self._seen[positions] = True
 
-    def _allot(self, sheet: Sheet) -> bool:
+    def _allot(self, sheet: Sheet) -> None:
         sizes = np.array([sheet.member(name).sizes for name in sheet.stored], np.int64).reshape(sheet.addresses.shape)
         # In floats, which do not wrap around.
         if sizes.sum(dtype=float) > min(homes.MOST_BYTES, SMALL * len(sheet.flags)):
-            return False
+            return
         self._sheet, sheet.memory = sheet, np.empty(sizes.sum(), np.uint8)
         sheet.addresses[:] = sheet.memory.ctypes.data + sizes.cumsum().reshape(sizes.shape) - sizes
-        return True
 
 
 @kernel

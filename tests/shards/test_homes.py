@@ -25,7 +25,7 @@ def reads_in_an_epoch(loader):
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/io"), reason="the system does not count reads")
-@pytest.mark.parametrize(("room", "least", "most"), [(1 << 20, 0, 20), (80_000, 500, 520)])
+@pytest.mark.parametrize(("room", "least", "most"), [(1 << 20, 0, 20), (80_000, 500, 520), (0, 500, 520)])
 def test_small_members_stay_in_memory_if_there_is_room_for_all(tmp_path, monkeypatch, room, least, most):
     monkeypatch.setattr("shardline.shards.homes.MOST_BYTES", room)
     loader = sl.open(write_tokens(tmp_path, 500)).shuffle(0).batch(32).decode().pad().prefetch(to="numpy")
