@@ -57,3 +57,21 @@ def write_tokens(location, count, shard_size="64KB", **options):
         for number in range(count):
             out.write(f"{number:06d}", {"npy": tokens_of(number), "cls": number % 7}, speaker=number % 5)
     return location
+
+
+def check_epoch(loader):
+    """Compare an epoch of padded `write_tokens` with its source."""
+    for batch in loader:
+        for key, row, length in zip(batch["__key__"], batch["npy"], batch["npy_lengths"], strict=True):
+            np.testing.assert_array_equal(row[:length], tokens_of(int(key)))
+            assert not row[length:].any()
+
+
+def reads_in_an_epoch(loader):
+    def count():
+        with open("/proc/self/io") as file:
+            return int(dict(line.split(": ") for line in file)["syscr"])
+
+    before = count()
+    check_epoch(loader)
+    return count() - before

@@ -27,3 +27,22 @@ def test_a_rank_takes_its_share_of_128_cores(monkeypatch, allowed, quota, variab
     for name in cores.RANKS_HERE:
         monkeypatch.setenv(name, variables.get(name, ""))
     assert cores.usable_cores() == share
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "limit"),
+    [
+        ("0::/\n", {"memory.max": "4096\n"}, 4096),
+        ("0::/\n", {"memory.max": "max\n"}, None),
+        ("0::/job/step\n", {"job/memory.max": "8192\n", "job/step/memory.max": "max\n"}, 8192),
+        ("4:memory:/docker/a\n2:cpu,cpuacct:/\n0::/\n", {"memory/memory.limit_in_bytes": "12288\n"}, 12288),
+        (None, {}, None),
+    ],
+)
+def test_memory_is_the_least_of_the_machines_and_the_groups(monkeypatch, tmp_path, groups, files, limit):
+    for name, text in {**files, **({"cgroup": groups} if groups else {})}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(cores, "GROUPS", tmp_path / "cgroup")
+    monkeypatch.setattr(cores, "GROUP_ROOT", tmp_path)
+    assert cores.usable_memory() == (limit or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))

@@ -3,6 +3,7 @@
 The index holds their shapes and dtypes, so a batch's layout is known before anything is read.
 """
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -78,26 +79,57 @@ def layout_of(member: Member, axis: int) -> Layout | None:
 def arrays(
     rows: Rows, member: Member, pad: Pad | None, allocate: Allocate, stride: int = 1
 ) -> tuple[Array, Ints] | None:
-    """Return what `pad`, or a plain stack, makes of these samples' arrays, or None if they need decoding one by one.
+    """Return what `batches` does, for one batch."""
+    found = batches(rows, [0, len(rows)], member, pad, allocate, stride)
+    return found and (found[0][0], found[1])
 
-    Only every `stride`-th place of the free axis is kept.
-    """
+
+def batches(
+    rows: Rows, cuts: list[int], member: Member, pad: Pad | None, allocate: Allocate, stride: int = 1
+) -> tuple[list[Array], Ints] | None:
+    """Return what `pad`, or a plain stack, makes of the arrays between each two `cuts`, and the lengths of them all.
+    None if they need decoding one by one. Only every `stride`-th place of the free axis is kept."""
     layout = member.derive(layout_of, pad.axis if pad else 0)
     if layout is None:
         return None
     reads, lengths, least = layout.reads(rows, member)
-    if least < 0 or (not pad and lengths.max() != least):
+    if least < 0:
         return None
-    if stride > 1 and layout.step:
-        reads = thinned(reads, layout.step, min(stride, int(lengths.max()) + 1))
-        lengths, least = -(-lengths // stride), -(-least // stride)
-    extent = pad.extent(lengths) if pad else least
-    out = allocate((len(lengths), *layout.before, extent, *layout.after), layout.dtype)
-    room = np.empty(len(lengths), np.int64)
-    room.fill(extent * layout.step)
+    edges, step, runs = np.array(cuts), layout.step, math.prod(layout.before)
+    extents, ragged = _longest(lengths, edges)
+    if ragged and not pad:
+        return None
+    if stride > 1 and step:
+        reads = thinned(reads, step, min(stride, int(extents.max()) + 1))
+        lengths, extents = -(-lengths // stride), -(-extents // stride)
+    shapes = []
+    for at, longest in enumerate(extents.tolist()):
+        extents[at] = extent = pad.extent(lengths, longest) if pad else longest
+        shapes.append((cuts[at + 1] - cuts[at], *layout.before, extent, *layout.after))
+    ends = [0, *itertools.accumulate(map(math.prod, shapes))]
+    out = allocate((ends[-1],), layout.dtype)
     fill = pad.filler(layout.dtype).view(np.uint8) if pad and pad.value else NOTHING
-    rows.read(member, reads, math.prod(layout.before), room, out.ravel().view(np.uint8), fill)
-    return out, lengths
+    rows.read(member, reads, runs, _rooms(extents, edges, step), out.view(np.uint8), fill)
+    return [out[ends[at] : ends[at + 1]].reshape(shape) for at, shape in enumerate(shapes)], lengths
+
+
+@brief_kernel
+def _longest(lengths: Ints, edges: Ints) -> tuple[Ints, bool]:
+    """Return each batch's greatest length, and whether any batch has two different ones."""
+    longest, ragged = np.zeros(len(edges) - 1, np.int64), False
+    for at in range(len(longest)):
+        for length in lengths[edges[at] : edges[at + 1]]:
+            longest[at], ragged = max(longest[at], length), ragged | (length != lengths[edges[at]])
+    return longest, ragged
+
+
+@brief_kernel
+def _rooms(extents: Ints, edges: Ints, step: int) -> Ints:
+    room = np.empty(edges[-1], np.int64)
+    for at, extent in enumerate(extents):
+        for i in range(edges[at], edges[at + 1]):
+            room[i] = extent * step
+    return room
 
 
 def odd_one(rows: Rows, member: Member, axis: int) -> int:

@@ -44,9 +44,9 @@ class Pad:
         if self.to is not None and whole_number("to", self.to) % self.multiple:
             raise UsageError(f"to={self.to} is no multiple of {self.multiple}", "Give only one of the two.")
 
-    def extent(self, lengths: Ints) -> int:
+    def extent(self, lengths: Ints, longest: int | None = None) -> int:
         """Return the padded length."""
-        longest = int(lengths.max())
+        longest = int(lengths.max()) if longest is None else longest
         if self.to is not None and longest > self.to:
             raise Misfit(
                 int(lengths.argmax()),

@@ -1,6 +1,5 @@
 """Build one batch of whole samples, as the recipe says."""
 
-import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,14 +8,14 @@ import numpy as np
 
 from shardline.codecs import extensions, pictures
 from shardline.codecs.image import Image
-from shardline.collators import gathered
 from shardline.collators.buffers import Allocate
 from shardline.collators.layout import Assembly, Column, Draft, Field, Undecodable
-from shardline.collators.padding import Misfit, Pad, is_sequence, stack
+from shardline.collators.padding import Misfit, is_sequence, stack
 from shardline.errors import DecodeError, StageError
 from shardline.pipelines import decoding
 from shardline.pipelines.decoding import MISSING
 from shardline.pipelines.functions import Chain, Functions
+from shardline.pipelines.gathering import Gathering, is_sized_image, pad_of
 from shardline.pipelines.recipe import Recipe
 from shardline.pipelines.stats import DECODE, LOAD, PROCESS, Clock
 from shardline.pipelines.tasks import Task
@@ -30,7 +29,6 @@ _CHUNK_BYTES = 1 << 20
 _IMAGE_CHUNK_BYTES = 2 << 20
 # Resampling this many values takes about as long as decoding a byte of JPEG.
 _VALUES_PER_BYTE = 8
-_ZEROS = Pad()
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,17 +53,15 @@ class Building:
         self._shop, self._recipe, self._task, self._rows = shop, shop.recipe, task, task.rows
         self._seeds = task.block.seeds[task.part]
         self._batch: dict[str, Any] = {}
-        self._slow: dict[str, Field | Column] = {}
+        self.slow: dict[str, Field | Column] = {}
 
     def run(self) -> Any:
         """Return the batch, or None if no row was kept."""
-        recipe, batch, task = self._recipe, self._batch, self._task
-        batch.update(__key__=self._rows.keys(), __index__=task.block.spans.positions[task.part].copy())
-        for name, field in self._fields().items():
-            if recipe.by_sample or isinstance(field, Column) or not self._gather(name, field):
-                self._slow[name] = field
+        recipe = self._recipe
+        gathering = Gathering(recipe, [self._task], self._shop.allocate)
+        self._batch, self.slow = batch, _ = gathering.batches[0], gathering.slow
         self.clock.lap(LOAD)
-        samples = self._decode() if self._slow else []
+        samples = self._decode() if self.slow else []
         if self.failures and not self._drop_failures():
             return None
         if recipe.collate:
@@ -114,44 +110,16 @@ class Building:
                 self.clock.lap(LOAD if assembly.members else PROCESS)
                 return {"__key__": batch["__key__"], "__index__": batch["__index__"], **made}
 
-    def _fields(self) -> Mapping[str, Field | Column]:
-        if self._recipe.fields is not None:
-            return self._recipe.fields
-        members = map(self._rows.sheet.member, self._rows.sheet.members)
-        present = (member.names for member in members if member.complete or member.present[self._rows.at].any())
-        if self._recipe.handlers:
-            return {name: Field(self._recipe.handlers, name) for name in present}
-        return {name: _whole_member(name, self._recipe.decodes) for name in present}
-
-    def _gather(self, name: str, field: Field) -> bool:
-        """Put the field straight into the batch if the kernel can. Otherwise make room for it if it is images."""
-        rows, decoder, allocate, pad = self._rows, field.decoder, self._shop.allocate, self._pad(name)
-        if _is_sized_image(field) and not pad:
-            self._batch[name] = allocate((len(rows), *decoder.shape()), decoder.levels.dtype)
-        if decoder is not None and decoder is not int:
-            return False
-        member = rows.sheet.member(field.member or name)
-        if not (pad and self._recipe.padded) and (integers := gathered.integers(rows, member)) is not None:
-            self._batch[name] = integers
-            return True
-        try:
-            arrays = None if decoder else gathered.arrays(rows, member, pad, allocate)
-        except Misfit as misfit:
-            raise self._error(misfit, self.kept, name) from None
-        if arrays:
-            self._batch.update({name: arrays[0], f"{name}_lengths": arrays[1]} if pad else {name: arrays[0]})
-        return arrays is not None
-
     def _decode(self) -> list[Sample]:
         """Decode the other fields and map the samples, sharing the work among threads where that pays."""
         shop, count = self._shop, len(self._rows)
         size = max(1, count * _CHUNK_BYTES // max(self._task.stored, 1))
-        if all(name in self._batch for name in self._slow):
+        if all(name in self._batch for name in self.slow):
             # Only images are left. They need no Python for each sample, so a chunk must outweigh its own handling.
-            work = self._task.stored + sum(self._batch[name].size for name in self._slow) // _VALUES_PER_BYTE
+            work = self._task.stored + sum(self._batch[name].size for name in self.slow) // _VALUES_PER_BYTE
             size = -(-count // min(shop.workers, 1 + work // _IMAGE_CHUNK_BYTES))
             size = min(size, max(1, 2 * count * _IMAGE_CHUNK_BYTES // max(work, 1)))
-        elif self._recipe.maps or any(map(_is_heavy, self._slow.values())):
+        elif self._recipe.maps or any(map(_is_heavy, self.slow.values())):
             size = min(size, -(-count // shop.workers))
         # What the first batch shows of a function should come from all of its samples.
         size = count if shop.functions.undecided else size
@@ -169,7 +137,7 @@ class Building:
         columns = {"__key__": batch["__key__"][part], "__index__": batch["__index__"][part].tolist()}
         columns = columns if recipe.by_sample else {}
         viewed: list[object] = []
-        for name, field in self._slow.items():
+        for name, field in self.slow.items():
             if isinstance(field, Column):
                 columns[name] = decoding.column(rows, field.name or name)
                 continue
@@ -180,7 +148,7 @@ class Building:
                 seeds = chance.draws(viewed.count(member), seeds)
                 viewed.append(member)
             out = batch[name][part] if name in batch else None
-            if _is_sized_image(field) and not any(option.endswith(".gz") for option in member.alternatives):
+            if is_sized_image(field) and not any(option.endswith(".gz") for option in member.alternatives):
                 image = field.decoder
                 values: Any = np.empty((len(rows), *image.shape()), image.levels.dtype) if out is None else out
                 errors = decoding.images(rows, member, image, seeds, values, clock)
@@ -210,7 +178,7 @@ class Building:
         return samples, clock
 
     def _assemble(self, name: str, values: list[Any]) -> None:
-        recipe, batch, pad = self._recipe, self._batch, self._pad(name)
+        recipe, batch, pad = self._recipe, self._batch, pad_of(self._recipe, name)
         try:
             if lacking := [at for at, value in enumerate(values) if value is MISSING]:
                 if recipe.decodes or recipe.maps:
@@ -227,23 +195,8 @@ class Building:
             raise self._error(unlike, self.kept, name) from cause
         self.clock.lap(PROCESS)
 
-    def _pad(self, name: str) -> Pad | None:
-        recipe = self._recipe
-        if recipe.padded or not recipe.pads:
-            return (recipe.padded or {}).get(name)
-        return None if recipe.fields and _is_sized_image(recipe.fields.get(name)) else _ZEROS
-
     def _error(self, misfit: Misfit, rows: Sequence[int], name: str | None = None) -> StageError:
         return StageError(misfit.cause, misfit.remedy, *self._rows.origin(rows[misfit.position], name))
-
-
-@functools.lru_cache(maxsize=4096)
-def _whole_member(name: str, decodes: bool) -> Field:
-    return Field(None if decodes else bytes, name)
-
-
-def _is_sized_image(field: Field | Column | None) -> bool:
-    return isinstance(field, Field) and isinstance(field.decoder, Image) and field.decoder.size is not None
 
 
 def _is_heavy(field: Field | Column) -> bool:

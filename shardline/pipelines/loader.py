@@ -264,7 +264,8 @@ class Loader:
         for error in made.skipped:
             _LOG.warning("Skipped shard %r, key %r, member %r: %s", error.shard, error.key, error.member, error.cause)
         stats.batches, stats.samples, stats.skipped = stats.batches + 1, stats.samples + made.samples, skipped
-        stats.clock.add(made.clock)
+        if made.clock:
+            stats.clock.add(made.clock)
 
 
 def _too_late() -> Iterator[Any]:

@@ -1,8 +1,10 @@
-"""Carry one task out from end to end: build the batch, finish it and send it."""
+"""Carry tasks out from end to end: build each batch, finish it and send it."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -10,7 +12,8 @@ from shardline.codecs.image import Image
 from shardline.errors import DecodeError, ShardlineError, StageError, explain
 from shardline.pipelines.building import Building, Workshop
 from shardline.pipelines.delivery import Delivery
-from shardline.pipelines.packing import packed_batch
+from shardline.pipelines.gathering import Gathering
+from shardline.pipelines.packing import packed_batches
 from shardline.pipelines.plans.epoch import Block
 from shardline.pipelines.plans.packed import Pack
 from shardline.pipelines.plans.units import Spans
@@ -19,14 +22,16 @@ from shardline.pipelines.stats import LOAD, PROCESS, TRANSFER, Clock
 from shardline.pipelines.tasks import Task, Tasks
 
 _STAND_INS = 100
+_MOST_JOINED = 2 << 20
 
 
 @dataclass(slots=True)
 class Made:
     batch: Any
     samples: int
-    skipped: list[DecodeError]
-    clock: Clock
+    skipped: Sequence[DecodeError]
+    clock: Clock | None
+    """Batches that were built together have one clock, which the last of them carries."""
 
 
 class Maker:
@@ -40,26 +45,55 @@ class Maker:
         self._pixel_bytes = sum(int(np.prod(i.shape())) * i.levels.itemsize for i in images if isinstance(i, Image))
         self._growth = 1.0
         self._bare = pack is not None and recipe.finish[:1] == ((pack.member,),)
+        self._counted = pack.member if pack else "__key__"
+        self.joins = False
+        """Whether the last batch was small and needed no Python for each sample, so that the next may be joined."""
 
     def cost(self, task: Task) -> int:
         """Estimate a batch's bytes before it is built, from its images' size and from earlier batches."""
         return len(task.rows) * self._pixel_bytes + int(task.stored * self._growth)
 
-    def __call__(self, task: Task) -> Made:
-        try:
-            return self._make(task)
-        except (ShardlineError, MemoryError):
-            raise
-        except Exception as cause:
-            problem = f"the batch that begins with this sample cannot be made ({explain(cause)})"
-            raise StageError(problem, "The traceback above shows where.", *task.rows.origin(0)) from cause
+    def __call__(self, tasks: list[Task]) -> Iterator[Made]:
+        """Yield the batches of consecutive tasks. An error comes at its task's turn."""
+        for _, block in itertools.groupby(tasks, lambda task: id(task.block)):
+            alike, clock = list(block), Clock()
+            batches = self._together(alike) if len(alike) > 1 and self.joins else None
+            if batches is None:
+                yield from map(self.one, alike)
+                continue
+            clock.lap(LOAD)
+            for task, batch in zip(alike, batches, strict=True):
+                try:
+                    count, real = len(batch[self._counted]), bool(task.block.real[task.number])
+                    batch = self._finish(batch, count, real, task, clock)
+                except Exception as cause:
+                    _blame(task, cause)
+                yield Made(batch, count * real, (), clock if task is alike[-1] else None)
 
-    def _make(self, task: Task) -> Made:
+    def one(self, task: Task) -> Made:
+        try:
+            return self._alone(task)
+        except Exception as cause:
+            _blame(task, cause)
+
+    def _together(self, tasks: list[Task]) -> list[dict[str, Any]] | None:
+        """Return None if the batches must be built one by one, as they must to tell which of them is at fault."""
+        shop, batches = self._shop, None
+        with contextlib.suppress(Exception):
+            if self._pack:
+                batches = packed_batches(self._pack, tasks, shop.allocate, self._bare)
+            elif (gathering := Gathering(shop.recipe, tasks, shop.allocate)).complete:
+                batches = gathering.batches
+        if batches:
+            self._weigh(batches[0], len(batches[0][self._counted]), tasks[0])
+        return batches
+
+    def _alone(self, task: Task) -> Made:
         clock, recipe = Clock(), self._shop.recipe
         building, real = Building(self._shop, task, clock), bool(task.block.real[task.number])
         if self._pack:
-            batch: Any = packed_batch(self._pack, task, self._shop.allocate, self._bare)
-            count = len(batch[self._pack.member])
+            batch: Any = packed_batches(self._pack, [task], self._shop.allocate, self._bare)[0]
+            count = len(batch[self._counted])
             clock.lap(LOAD)
         else:
             batch = building.run()
@@ -67,16 +101,25 @@ class Maker:
         skipped = [building.failures[row] for row in sorted(building.failures)] if building.failures and real else []
         if not count:
             (batch, building), count, real = self._stand_in(building), 1, False
+        self._weigh(batch, count, task)
+        self.joins = not (building.slow or recipe.assembly or recipe.by_sample) and self.cost(task) <= _MOST_JOINED
+        return Made(self._finish(batch, count, real, task, clock, building), count * real, skipped, clock)
+
+    def _weigh(self, batch: Any, count: int, task: Task) -> None:
         if isinstance(batch, dict):
             size = sum([value.nbytes for value in batch.values() if type(value) is np.ndarray])
             self._growth = max(0.9 * self._growth, (size - count * self._pixel_bytes) / max(task.stored, 1), 1.0)
-            if self._marks:
-                batch["__valid__"] = np.full(count, real)
 
+    def _finish(
+        self, batch: Any, count: int, real: bool, task: Task, clock: Clock, building: Building | None = None
+    ) -> Any:
+        recipe = self._shop.recipe
+        if self._marks and isinstance(batch, dict):
+            batch["__valid__"] = np.full(count, real)
         sent = False
         for at, step in enumerate(recipe.finish):
             if isinstance(step, Function):
-                made = building.call((step,), batch)
+                made = (building or Building(self._shop, task, clock)).call((step,), batch)
                 both = isinstance(batch, Mapping) and isinstance(made, Mapping)
                 kept = {name: batch[name] for name in ("__key__", "__index__", "__valid__") if both and name in batch}
                 batch = {**kept, **made} if both else made
@@ -86,7 +129,7 @@ class Maker:
                 # Delivery finds images by their names, which the tuple drops.
                 batch, sent = self._send({name: batch[name] for name in chosen}, clock), True
             batch = tuple([batch[name] for name in chosen])
-        return Made(batch if sent else self._send(batch, clock), count * real, skipped, clock)
+        return batch if sent else self._send(batch, clock)
 
     def _send(self, batch: Any, clock: Clock) -> Any:
         clock.lap(PROCESS)
@@ -103,6 +146,13 @@ class Maker:
             if building.kept:
                 return batch, building
         raise mostly_bad(failed.failures[0])
+
+
+def _blame(task: Task, cause: Exception) -> NoReturn:
+    if isinstance(cause, ShardlineError | MemoryError):
+        raise cause
+    problem = f"the batch that begins with this sample cannot be made ({explain(cause)})"
+    raise StageError(problem, "The traceback above shows where.", *task.rows.origin(0)) from cause
 
 
 def mostly_bad(example: DecodeError) -> DecodeError:

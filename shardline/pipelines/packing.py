@@ -1,4 +1,7 @@
-"""Build one batch of packed rows."""
+"""Build batches of packed rows."""
+
+import itertools
+from typing import Any
 
 import numpy as np
 
@@ -11,15 +14,16 @@ from shardline.shards.gather import RUN, SKIP
 from shardline.shards.native import Array, Ints, brief_kernel, kernel
 
 
-def packed_batch(pack: Pack, task: Task, allocate: Allocate, bare: bool) -> dict[str, Array | list[str]]:
-    """Return the rows (B, length, ...), zero-padded, with these under the member's name and a suffix.
+def packed_batches(pack: Pack, tasks: list[Task], allocate: Allocate, bare: bool) -> list[dict[str, Any]]:
+    """Return the batches of consecutive tasks of one block. Each has the rows (B, length, ...), zero-padded, with
+    these under the member's name and a suffix.
 
     `_segments` (B, length) numbers each row's spans from 1, with 0 for padding. `_positions` counts from 0 in each
     span. `_boundaries` (int32) are the edges of the spans, and of any padding, in the flattened rows. `_offsets`
     tells where each span starts in its sequence. Like `__key__` and `__index__`, it has an entry for each span.
     All that takes longer than the tokens, so a `bare` batch has only the rows.
     """
-    rows, block, number, part, *_ = task
+    (rows, part, cuts), block = Task.joined(tasks), tasks[0].block
     spans, member = block.spans, rows.sheet.member(pack.member)
     assert spans.counts is not None and spans.starts is not None and spans.stops is not None
     layout = member.derive(gathered.layout_of, 0)
@@ -30,22 +34,33 @@ def packed_batch(pack: Pack, task: Task, allocate: Allocate, bare: bool) -> dict
             "Write them all with one dtype, in C order.",
             *rows.origin(int(lengths.argmin()), pack.member),
         )
-    counts = spans.counts[block.unit_bounds[number] : block.unit_bounds[number + 1]]
+    units = block.unit_bounds[tasks[0].number : tasks[-1].number + 2]
+    counts, shares = (
+        spans.counts[units[0] : units[-1]],
+        [slice(a - units[0], b - units[0]) for a, b in itertools.pairwise(units)],
+    )
     shape, starts, stops = (len(counts), pack.length), spans.starts[part], spans.stops[part]
     values = allocate((*shape, *layout.after), layout.dtype)
     room = _aim(reads, counts, starts, stops, pack.length, layout.step)
     rows.read(member, reads, 1, room, values.ravel().view(np.uint8))
     if bare:
-        return {pack.member: values}
+        return [{pack.member: values[share]} for share in shares]
     segments, positions = allocate(shape, starts.dtype), allocate(shape, starts.dtype)
     boundaries = _label(counts, stops - starts, segments, positions)
-    extras = {"segments": segments, "positions": positions, "boundaries": boundaries, "offsets": starts.copy()}
-    return {
-        "__key__": rows.keys(),
-        "__index__": spans.positions[part].copy(),
-        pack.member: values,
-        **{f"{pack.member}_{name}": value for name, value in extras.items()},
-    }
+    edges = np.searchsorted(boundaries, (np.array(units) - units[0]) * pack.length).tolist()
+    name, keys, indices, offsets = pack.member, rows.keys(), spans.positions[part].copy(), starts.copy()
+    return [
+        {
+            "__key__": keys[cuts[at] : cuts[at + 1]],
+            "__index__": indices[cuts[at] : cuts[at + 1]],
+            name: values[share],
+            f"{name}_segments": segments[share],
+            f"{name}_positions": positions[share],
+            f"{name}_boundaries": boundaries[edges[at] : edges[at + 1] + 1] - boundaries[edges[at]],
+            f"{name}_offsets": offsets[cuts[at] : cuts[at + 1]],
+        }
+        for at, share in enumerate(shares)
+    ]
 
 
 @brief_kernel

@@ -1,7 +1,8 @@
 """Threads that carry tasks out ahead of the caller, and hand the results over in order."""
 
+import itertools
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 from time import perf_counter
@@ -15,7 +16,7 @@ _END = object()
 # time, and with no depth given, small batches queue up to this many bytes or batches.
 _GROUP_SECONDS = 0.002
 _SMALL_BYTES = 24 << 20
-_SMALL_COUNT = 32
+_SMALL_COUNT = 128
 # Passing a batch from one core to another costs about half of this, and most work on so brief a batch needs the GIL.
 _BRIEF_SECONDS = 110e-6
 _BRIEF_BYTES = 512 << 10
@@ -23,7 +24,7 @@ _ALLOWANCE_SECONDS = 0.003
 
 
 class Prefetcher(Generic[_Task, _Result]):
-    """Iterates over `make(task)` for each task. An error comes at its task's turn, after all earlier results.
+    """Iterates over what `make` yields for groups of tasks: a result for each. An error comes at its task's turn.
 
     A task begins when fewer than `depth` are ahead of the caller and their costs with its own fit in `memory`, or
     when none is.
@@ -32,7 +33,7 @@ class Prefetcher(Generic[_Task, _Result]):
     def __init__(
         self,
         tasks: Iterator[_Task],
-        make: Callable[[_Task], _Result],
+        make: Callable[[list[_Task]], Iterator[_Result]],
         cost: Callable[[_Task], int],
         workers: int,
         depth: int | None,
@@ -99,8 +100,8 @@ class Prefetcher(Generic[_Task, _Result]):
     def _results(self, group: list[tuple[_Task, int]]) -> list[tuple[Any, int]]:
         results: list[tuple[Any, int]] = []
         try:
-            for task, cost in group:
-                results.append((self._make(task), cost))
+            for result, (_, cost) in zip(self._make([task for task, _ in group]), group, strict=True):
+                results.append((result, cost))
         except BaseException as error:
             results.append((error, 0))
         return results
@@ -122,17 +123,17 @@ class Prefetcher(Generic[_Task, _Result]):
 
 
 def while_brief(
-    lists: Iterator[list[_Task]], make: Callable[[_Task], _Result], cost: Callable[[_Task], int]
-) -> Generator[_Result, None, list[_Task]]:
+    lists: Iterator[Iterable[_Task]], make: Callable[[_Task], _Result], cost: Callable[[_Task], float]
+) -> Generator[_Result, None, Iterable[_Task]]:
     """Make tasks in the caller's thread for as long as that is quicker. Return the rest of the list at which it is not.
 
     A few waits for the disk use the allowance up, and threads then hide such waits. One pause of the process does not.
     """
     allowance = _ALLOWANCE_SECONDS
-    for tasks in lists:
-        for at, task in enumerate(tasks):
+    for tasks in map(iter, lists):
+        for task in tasks:
             if allowance < 0 or cost(task) > _BRIEF_BYTES:
-                return tasks[at:]
+                return itertools.chain([task], tasks)
             began = perf_counter()
             result = make(task)
             taken = min(perf_counter() - began, _ALLOWANCE_SECONDS / 3)
@@ -141,7 +142,7 @@ def while_brief(
     return []
 
 
-def one_ahead(lists: Iterator[list[_Task]], pool: ThreadPoolExecutor) -> Iterator[list[_Task]]:
+def one_ahead(lists: Iterator[_Task], pool: ThreadPoolExecutor) -> Iterator[_Task]:
     """Yield each list while the pool makes the next one."""
     coming = pool.submit(next, lists, None)
     while (items := coming.result()) is not None:

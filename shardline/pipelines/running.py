@@ -1,8 +1,9 @@
 """One run over some steps of an epoch, with the threads that it needs and no longer."""
 
 import itertools
+import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -63,19 +64,20 @@ class Runner:
         own = maker(None)
         self._tasks.begin(plan.window)
         self._hauler, self._stopped = self._tasks.hauler(), threading.Event()
-        planned: Iterator[list[Task]] = map(self._tasks.planned, plan.blocks(rank, steps))
+        planned = map(self._tasks.planned, plan.blocks(rank, steps))
         if inline or not options.workers:
-            yield from map(own, self._tasks.fetched(planned, self._hauler, plan.window))
+            yield from map(own.one, self._tasks.fetched(planned, self._hauler, plan.window))
             return
+        rest: Iterable[Task] = ()
         if options.adapts and self._tasks.whole and not self.delivery.recipe.chains:
-            rest = yield from while_brief(planned, own, own.cost)
+            # Batches that are built together are worth a thread, however brief each is.
+            rest = yield from while_brief(planned, own.one, lambda task: math.inf if own.joins else own.cost(task))
             if not rest:
                 return
-            planned = itertools.chain([rest], planned)
         # One more thread plans, which may mean waiting for an index.
         self._pool = network.pool("worker", options.workers + 1, self._stopped)
-        tasks = self._tasks.fetched(one_ahead(planned, self._pool), self._hauler, plan.window)
-        first = list(map(own, itertools.islice(tasks, 1))) if self._functions.undecided else []
+        tasks = itertools.chain(rest, self._tasks.fetched(one_ahead(planned, self._pool), self._hauler, plan.window))
+        first = list(map(own.one, itertools.islice(tasks, 1))) if self._functions.undecided else []
         self._functions.start(options.workers)
         threaded = maker(self._pool.map)
         self._prefetcher = Prefetcher(tasks, threaded, threaded.cost, options.workers, options.depth, options.memory)

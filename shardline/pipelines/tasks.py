@@ -4,6 +4,7 @@ import bisect
 import collections
 import itertools
 from collections.abc import Generator, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from shardline.shards import chance, homes
 from shardline.shards.catalog import Wanted
 from shardline.shards.hauling import GAP, Hauler
 from shardline.shards.native import Ints
+from shardline.shards.paging import Paging
 from shardline.shards.resident import Resident
 from shardline.shards.rows import Rows
 from shardline.shards.sheet import Sheet
@@ -28,7 +30,7 @@ _HEADERS = 1024
 
 class Task(NamedTuple):
     """Batch `number` of a block, with the block's spans `part`. Its wanted members hold `stored` bytes, and
-    fetching them takes about `weight` bytes of memory."""
+    fetching them takes about `weight` bytes of memory. `block_rows` are the rows of the whole block."""
 
     rows: Rows
     block: Block
@@ -36,6 +38,27 @@ class Task(NamedTuple):
     part: slice
     stored: int
     weight: int
+    block_rows: Rows
+
+    @staticmethod
+    def joined(tasks: list["Task"]) -> tuple[Rows, slice, list[int]]:
+        """Return the rows and spans of consecutive tasks of one block, and where among them each begins and ends."""
+        part = slice(tasks[0].part.start, tasks[-1].part.stop)
+        return tasks[0].block_rows[part], part, [0, *[task.part.stop - part.start for task in tasks]]
+
+
+@dataclass(frozen=True, slots=True)
+class Planned:
+    """The tasks of a block. Each is made when it is due, since a long list of them would wake the garbage collector."""
+
+    rows: Rows
+    block: Block
+    stored: list[int]
+    weights: list[int]
+
+    def __iter__(self) -> Iterator[Task]:
+        for n, part in enumerate(itertools.starmap(slice, itertools.pairwise(self.block.bounds))):
+            yield Task(self.rows[part], self.block, n, part, self.stored[n], self.weights[n], self.rows)
 
 
 class Tasks:
@@ -46,10 +69,12 @@ class Tasks:
         self.selection, self._wanted = selection, wanted
         self.whole: Sheet | None = None
         self._resident = Resident(selection.catalog, len(selection))
+        self._paging: Paging | None = None
         self._buffers = Buffers(spare=96)
 
     def begin(self, window: Window) -> None:
         """Get ready for a run."""
+        self._paging = self._paging or Paging(self.selection.catalog, self.selection.counts)
         if not self.selection.catalog.in_place:
             if not self.whole and (sheet := self._resident.complete(self._sheet_of_all)):
                 self.whole = sheet
@@ -60,10 +85,12 @@ class Tasks:
             self.whole.open()
         else:
             self.whole = self._sheet_of_all()
+            self._paging.prepare(self.whole, whole=True)
             self.whole.homes = homes.Homes(homes.MOST_BYTES)
 
     def release(self) -> None:
-        self.whole, self._resident = None, Resident(self.selection.catalog, len(self.selection))
+        self.whole = self._paging = None
+        self._resident = Resident(self.selection.catalog, len(self.selection))
         self._buffers.release()
         self.selection.catalog.copies.drop()
 
@@ -80,7 +107,7 @@ class Tasks:
         """Return what `fetched` needs, if there is anything to fetch."""
         return None if self.whole or self.selection.catalog.in_place else Hauler(self.selection.catalog, self._buffers)
 
-    def fetched(self, planned: Iterator[list[Task]], hauler: Hauler | None, window: Window) -> Iterator[Task]:
+    def fetched(self, planned: Iterator[Planned], hauler: Hauler | None, window: Window) -> Iterator[Task]:
         """Yield tasks once their bytes have come."""
         if hauler is None:
             yield from itertools.chain.from_iterable(planned)
@@ -103,16 +130,23 @@ class Tasks:
                 hauler.stop()
                 hauler.join()
 
-    def planned(self, block: Block) -> list[Task]:
-        positions = block.spans.positions
-        sheet = self.whole or self.selection.sheet(positions, self._wanted)
-        at: Ints = positions if sheet is self.whole else np.arange(len(positions))
+    def planned(self, block: Block) -> Planned:
+        at = block.spans.positions
+        if self.whole:
+            sheet = self.whole
+        elif self.selection.catalog.in_place:
+            # Rows come out of the indexes several times quicker in their own order.
+            positions, at = np.unique(at, return_inverse=True)
+            sheet = self.selection.sheet(positions, self._wanted)
+            if self._paging:
+                self._paging.prepare(sheet, whole=False)
+        else:
+            sheet, at = self.selection.sheet(at, self._wanted), np.arange(len(at))
         sizes = sum((sheet.member(name).sizes[at] for name in sheet.members), np.zeros(len(at), np.int64))
         stored = np.add.reduceat(sizes, block.bounds[:-1]).tolist()
-        parts = itertools.starmap(slice, itertools.pairwise(block.bounds))
         at_hand = sheet.catalog.in_place or sheet is self.whole
         weights = stored if at_hand else self._weights(sheet, np.array(stored), np.diff(block.bounds))
-        return [Task(Rows(sheet, at[part]), block, n, part, stored[n], weights[n]) for n, part in enumerate(parts)]
+        return Planned(Rows(sheet, at), block, stored, weights)
 
     def _sheet_of_all(self) -> Sheet:
         return self.selection.sheet(np.arange(len(self.selection)), self._wanted, False)
@@ -126,7 +160,7 @@ class Tasks:
         return list(np.maximum(stored + _HEADERS * rows, with_gaps).tolist())
 
 
-def _hauled(planned: Iterator[list[Task]], hauler: Hauler, window: Window) -> Iterator[Task]:
+def _hauled(planned: Iterator[Planned], hauler: Hauler, window: Window) -> Iterator[Task]:
     """Have the tasks' bytes fetched, and yield each task once they have come.
 
     Bytes are ordered for the next `_FETCHED_AHEAD`. The plan is looked at for a shuffle `window` beyond that, so that
@@ -141,11 +175,10 @@ def _hauled(planned: Iterator[list[Task]], hauler: Hauler, window: Window) -> It
         """Return the first step that lies `weight` bytes or `count` units past `step`, or the end."""
         goals = weights[step - base] + weight, units[step - base] + count
         while weights[-1] < goals[0] and units[-1] < goals[1] and (tasks := next(planned, None)):
-            block, first = tasks[0].block, base + len(weights) - 1
-            hauler.expect(tasks[0].rows.sheet, np.repeat(first + np.arange(len(tasks)), np.diff(block.bounds)))
+            block, first = tasks.block, base + len(weights) - 1
+            hauler.expect(tasks.rows.sheet, np.repeat(first + np.arange(len(tasks.stored)), np.diff(block.bounds)))
             waiting.extend(tasks)
-            own = (task.weight for task in tasks)
-            weights.extend(itertools.accumulate(own, initial=weights.pop()))
+            weights.extend(itertools.accumulate(tasks.weights, initial=weights.pop()))
             units.extend((units[-1] + np.array(block.unit_bounds[1:])).tolist())
         return base + min(bisect.bisect_left(weights, goals[0]), len(weights) - 1)
 

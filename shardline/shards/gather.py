@@ -1,6 +1,7 @@
 """The kernel that reads members from shards, checks them, and lays their bytes out in a batch.
 
-It uses `pread`, not a mapping: a mapped file that is cut kills the process, and mappings are slow on network mounts.
+It never touches a mapped file itself, since one that is cut would kill the process. Small members of a mapped shard
+are copied out by the system, many in one call, and all else is read with `pread`.
 """
 
 import os
@@ -18,10 +19,10 @@ from shardline.shards.native import (
     Bytes,
     Ints,
     address_of,
-    brief_kernel,
     clear,
     close_file,
     copy,
+    copy_pieces,
     fence,
     inner,
     is_set,
@@ -52,6 +53,7 @@ _CHECKED_WHEN_READ_WHOLE = 1024 * 1024
 _STREAMED = 4 << 20
 _PATTERN = 4096
 _AHEAD, _LINES_AHEAD = 2, 8
+_MOST_STAGED, _LINES_STAGED = 64, 4
 # The type of a descriptor, so that `_transfer` is compiled once.
 _NO_FILE: Any = np.int32(-2)
 _OPEN_FLAGS = os.O_RDONLY | os.O_CLOEXEC
@@ -61,6 +63,7 @@ _OPEN_FLAGS = os.O_RDONLY | os.O_CLOEXEC
 def gather(
     descriptors: Array,
     paths: Bytes,
+    maps: Ints,
     checked: Bytes,
     reads: Ints,
     runs: int,
@@ -72,60 +75,77 @@ def gather(
     """Carry out `reads` one after another into `out`, giving each run of read `i` `room[i]` bytes.
 
     The room that a run leaves is filled with repeats of the element `fill`, or with zeros if that is empty. A file
-    with a negative descriptor is opened from its row of `paths`. Bit FLAG of `checked` says that a member has passed
-    its checksum before. Such a member is not read if nothing of it is wanted, and is checked once more only with
-    `again`, and if it is neither large nor mostly unwanted. Its second reading fills any HOME, which then serves it.
+    with a negative descriptor is opened from its row of `paths`. Its row of `maps` has the address and size of its
+    mapping, or zeros. Bit FLAG of `checked` says that a member has passed its checksum before. Such a member is not
+    read if nothing of it is wanted, and is checked once more only with `again`, and if it is neither large nor mostly
+    unwanted. Its second reading fills any HOME, which then serves it.
 
     Return the first read that failed (or -1), and whether any bytes went unchecked.
     """
     thins = reads.shape[1] > PERIOD
-    scratch, pattern = np.empty(2 * _PIECE if thins else _PIECE, np.uint8), np.zeros(_PATTERN, np.uint8)
+    scratch, pattern = np.empty(2 * _PIECE, np.uint8), np.zeros(_PATTERN, np.uint8)
+    pieces, mapped = np.empty((_MOST_STAGED + 1, 2), np.int64), len(maps) > 0
+    spare, staged, count, source = address_of(scratch), 0, 0, 0
     for at in range(len(pattern) if len(fill) else 0):
         pattern[at] = fill[at % len(fill)]
-    target, streaming, unchecked = address_of(out), out.size >= _STREAMED, False
+    target = cleared = address_of(out)
+    end, unchecked = target + out.size, False
     for i in range(len(reads)):
         read = reads[i]
         size, run, wanted = read[SIZE], read[RUN], read[RUN] * runs
-        fits = room[i] * runs <= address_of(out) + out.size - target
+        fits = room[i] * runs <= end - target
         if thins and run >= 0:
             if not 0 < read[UNIT] <= read[PERIOD]:
                 return i, unchecked
             run = _kept(run, read[UNIT], read[PERIOD])
         if not (0 <= run <= room[i] and 0 <= read[SKIP] <= size - wanted and fits):
             return i, unchecked
-        byte, bit = read[FLAG] >> 3, 1 << (read[FLAG] & 7)
-        known = not len(descriptors) or checked[byte] & bit != 0
+        # One long clearing is several times quicker than many short ones, and leaves the lines in the cache.
+        blank = room[i] * runs <= _PIECE and not len(fill)
+        streaming = out.size >= _STREAMED and not blank
+        if blank and target + room[i] * runs > cleared:
+            begin, cleared = max(cleared, target), min(target + _PIECE, end)
+            clear(begin, cleared - begin)
         home = read[HOME] if len(descriptors) else read[OFFSET]
-        if i + _AHEAD < len(reads):
-            _approach(reads[i + _AHEAD], HOME if len(descriptors) else OFFSET)
-        if not len(descriptors) or (known and home and is_set(home + size)):
+        if not len(descriptors) or (staged == count and _at_home(read, checked)):
+            if i + _AHEAD < len(reads):
+                _approach(reads[i + _AHEAD], HOME if len(descriptors) else OFFSET)
             if runs == 1 and not thins:
                 _put(target, home + read[SKIP], run, streaming)
             else:
-                _transfer(_NO_FILE, home, read, wanted, room[i], False, address_of(scratch), target, streaming)
-        elif wanted or not known:
-            check = not known or home != 0 or (again and size <= max(SMALL, min(2 * wanted, _CHECKED_WHEN_READ_WHOLE)))
-            held = descriptors[read[FILE]]
-            descriptor = held if held >= 0 else open_file(address_of(paths[read[FILE]]), _OPEN_FLAGS)
-            sound = _transfer(
-                descriptor, read[OFFSET], read, wanted, room[i], check, address_of(scratch), target, streaming
-            )
-            if held < 0 and descriptor >= 0:
-                close_file(descriptor)
+                _transfer(_NO_FILE, home, read, wanted, room[i], False, spare, target, streaming)
+        else:
+            if mapped and staged == count:
+                staged, source, count = 0, spare, _stage(reads[i:], maps, checked, runs, again, pieces, spare)
+                # The file was cut, or the call is forbidden. `pread` will tell.
+                mapped, count = count >= 0, max(count, 0)
+            if staged < count:
+                check, whole = pieces[staged, 1] == size, source
+                start = source if check else source - read[SKIP]
+                sound = _transfer(_NO_FILE, start, read, wanted, room[i], check, spare, target, streaming)
+                staged, source = staged + 1, source + pieces[staged, 1]
+            else:
+                check, whole, held = _due(read, checked, wanted, again), spare, descriptors[read[FILE]]
+                opens = held < 0 and (check or wanted > 0)
+                descriptor = open_file(address_of(paths[read[FILE]]), _OPEN_FLAGS) if opens else held
+                sound = _transfer(descriptor, read[OFFSET], read, wanted, room[i], check, spare, target, streaming)
+                if opens and descriptor >= 0:
+                    close_file(descriptor)
             if not sound:
                 return i, unchecked
-            unchecked |= not check
-            if home and (known or is_set(home + size)):
-                copy(home, address_of(scratch), size)
+            unchecked |= wanted > 0 and not check
+            passed = known(checked, read[FLAG])
+            if check and home and (passed or is_set(home + size)):
+                copy(home, whole, size)
                 set_flag(home + size)
-            if not known:
+            if check and not passed:
                 # Threads race on the byte. A lost bit only costs another check.
-                checked[byte] |= bit
+                checked[read[FLAG] >> 3] |= 1 << (read[FLAG] & 7)
         for _ in range(runs):
             if streaming or len(fill):
                 for at in range(run, room[i], _PATTERN):
                     _put(target + at, address_of(pattern), min(_PATTERN, room[i] - at), streaming)
-            else:
+            elif not blank:
                 clear(target + run, room[i] - run)
             target += room[i]
     fence()
@@ -135,12 +155,51 @@ def gather(
 
 
 @inner
+def known(checked: Bytes, flag: int) -> bool:
+    return bool(checked[flag >> 3] >> (flag & 7) & 1)
+
+
+@inner
+def _due(read: Ints, checked: Bytes, wanted: int, again: bool) -> bool:
+    """Tell whether a member is to be read whole and checked."""
+    if wanted and (read[HOME] or (again and read[SIZE] <= max(SMALL, min(2 * wanted, _CHECKED_WHEN_READ_WHOLE)))):
+        return True
+    return not known(checked, read[FLAG])
+
+
+@inner
+def _at_home(read: Ints, checked: Bytes) -> bool:
+    return read[HOME] != 0 and known(checked, read[FLAG]) and is_set(read[HOME] + read[SIZE])
+
+
+@inner
 def _approach(read: Ints, column: int) -> None:
     """Ask for the first lines of a member that is in memory, and for its last byte's."""
     if read[column]:
         for at in range(read[SKIP], min(read[SKIP] + _LINES_AHEAD * LINE, read[SIZE]), LINE):
             prefetch(read[column] + at)
         prefetch(read[column] + read[SIZE])
+
+
+@inner
+def _stage(reads: Ints, maps: Ints, checked: Bytes, runs: int, again: bool, pieces: Ints, target: int) -> int:
+    """Copy what the next reads need from their mappings to `target`, as far as it fits in a piece, and list its
+    addresses and sizes in `pieces`. Return how many reads that serves, or -1 if it failed."""
+    count = total = 0
+    while count < min(len(reads), _MOST_STAGED) and not _at_home(reads[count], checked):
+        read = reads[count]
+        start, size = read[SKIP], read[RUN] * runs
+        if _due(read, checked, size, again):
+            start, size = 0, read[SIZE]
+        start += read[OFFSET]
+        if not (0 <= size <= _PIECE - total and 0 <= start <= maps[read[FILE], 1] - size):
+            break
+        pieces[count, 0], pieces[count, 1] = maps[read[FILE], 0] + start, size
+        for at in range(0, min(size, _LINES_STAGED * LINE), LINE):
+            prefetch(pieces[count, 0] + at)
+        count, total = count + 1, total + size
+    pieces[-1, 0], pieces[-1, 1] = target, total
+    return count if not total or copy_pieces(address_of(pieces), count, address_of(pieces[-1])) == total else -1
 
 
 @inner
@@ -157,7 +216,7 @@ def _transfer(
 ) -> bool:
     skip, run = read[SKIP], read[RUN]
     at, end = (0, read[SIZE]) if check else (skip, skip + wanted)
-    lanes, size = xxh64.begin(), 0
+    lanes, size, piece = xxh64.begin(), 0, scratch
     row = column = 0
     while at < end:
         size = min(_PIECE, end - at)
@@ -168,7 +227,7 @@ def _transfer(
                 return False
             got += count
         if check:
-            lanes = xxh64.absorb(lanes, scratch, size)
+            lanes = xxh64.absorb(lanes, piece, size)
         done, stop = max(at - skip, 0), min(at + size - skip, wanted)
         while done < stop:
             count = min(run - column, stop - done)
@@ -183,7 +242,7 @@ def _transfer(
             if column == run:
                 row, column = row + 1, 0
         at += size
-    return not check or bool(np.int64(xxh64.finish(lanes, scratch + size, end)) == read[CHECKSUM])
+    return not check or bool(np.int64(xxh64.finish(lanes, piece + size, end)) == read[CHECKSUM])
 
 
 def thinned(reads: Ints, unit: int, stride: int) -> Ints:
@@ -238,34 +297,3 @@ def _put(target: int, source: int, size: int, streaming: bool) -> None:
             stream_line(target + done, source + done)
             done += LINE
         copy(target + done, source + done, size - done)
-
-
-@brief_kernel
-def whole_reads(at: Ints, files: Array, offsets: Ints, sizes: Ints, checksums: Ints, flags: Ints, homes: Ints) -> Ints:
-    reads = np.empty((len(at), HOME + 1), np.int64)
-    for i, row in enumerate(at):
-        reads[i, FILE], reads[i, OFFSET], reads[i, SIZE] = files[row], offsets[row], sizes[row]
-        reads[i, CHECKSUM], reads[i, FLAG], reads[i, SKIP], reads[i, RUN] = checksums[row], flags[row], 0, sizes[row]
-        reads[i, HOME] = homes[row] if len(homes) else 0
-    return reads
-
-
-@brief_kernel
-def all_checked(checked: Bytes, flags: Ints, at: Ints) -> bool:
-    found = 1
-    for row in at:
-        found &= checked[flags[row] >> 3] >> (flags[row] & 7)
-    return found != 0
-
-
-@brief_kernel
-def join_keys(text: Bytes, cuts: Array, at: Ints) -> Bytes:
-    """Return some strings of an Arrow array with a NUL between them, for one quick `split`."""
-    size = len(at) - 1
-    for row in at:
-        size += cuts[row + 1] - cuts[row]
-    out, done = np.zeros(size, np.uint8), 0
-    for row in at:
-        copy(address_of(out) + done, address_of(text) + cuts[row], cuts[row + 1] - cuts[row])
-        done += cuts[row + 1] - cuts[row] + 1
-    return out

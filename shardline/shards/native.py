@@ -1,6 +1,7 @@
 """What kernels need beyond numba's Python: C library calls and unaligned loads. Addresses are int64."""
 
 import contextlib
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -18,6 +19,10 @@ Ints = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
 
 LINE = 64
+LINUX = sys.platform == "linux"
+
+_MANY_ROWS = 1024
+_WILL_NEED = 3
 
 int64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 """The cast that kernels need where a byte would widen to an unsigned type."""
@@ -56,6 +61,44 @@ def _compiled(function: _Function, nogil: bool) -> _Function:
 pread = types.ExternalFunction("pread", types.int64(types.int32, types.int64, types.int64, types.int64))
 open_file = types.ExternalFunction("open", types.int32(types.int64, types.int32))
 close_file = types.ExternalFunction("close", types.int32(types.int32))
+_getpid = types.ExternalFunction("getpid", types.int32())
+_write_process = types.ExternalFunction("process_vm_writev", types.int64(types.int32, *[types.int64] * 5))
+_advise = types.ExternalFunction("posix_fadvise", types.int32(types.int32, types.int64, types.int64, types.int32))
+_release_gil = types.ExternalFunction("PyEval_SaveThread", types.int64())
+_take_gil = types.ExternalFunction("PyEval_RestoreThread", types.void(types.int64))
+
+
+@inner
+def step_aside(rows: int) -> int:
+    """In a `brief_kernel`, release the GIL if there are many rows to work on. Give the result to `resume`."""
+    return int64(_release_gil()) if rows >= _MANY_ROWS else 0
+
+
+@inner
+def resume(pause: int) -> None:
+    if pause:
+        _take_gil(pause)
+
+
+@inner
+def will_need(descriptor: int, start: int, size: int) -> None:
+    """Have Linux begin to read a stretch of a file into the page cache."""
+    _advise(descriptor, start, size, _WILL_NEED)
+
+
+if LINUX:
+
+    @inner
+    def copy_pieces(sources: int, count: int, target: int) -> int:
+        """Have the system join `count` pieces of this process's memory in one. Both addresses are of (address, size)
+        pairs. Return the bytes copied, or -1: a piece that cannot be read ends the call and raises no signal."""
+        return int64(_write_process(_getpid(), sources, count, target, 1, 0))
+
+else:
+
+    @inner
+    def copy_pieces(sources: int, count: int, target: int) -> int:
+        return -1
 
 
 @intrinsic

@@ -14,12 +14,10 @@ from shardline.shards.gather import (
     OFFSET,
     RUN,
     SIZE,
-    all_checked,
     gather,
-    join_keys,
-    whole_reads,
 )
 from shardline.shards.homes import NO_HOMES
+from shardline.shards.lookups import all_checked, join_keys, whole_reads
 from shardline.shards.manifest import REINDEX
 from shardline.shards.native import Bytes, Ints
 from shardline.shards.sheet import Member, Sheet
@@ -28,7 +26,7 @@ Origin = tuple[str, str, str | None]
 """A shard, a key and a member, in the order that errors take them."""
 
 NOTHING = np.empty(0, np.uint8)
-_NO_PATHS = np.empty((0, 0), np.uint8)
+_NO_PATHS, _NO_MAPS = np.empty((0, 0), np.uint8), np.empty((0, 2), np.int64)
 
 
 class Rows:
@@ -81,13 +79,15 @@ class Rows:
         """Carry out reads as `gather` does. A shard that has changed since it was opened is read again."""
         sheet, catalog = self.sheet, self.sheet.catalog
         if not catalog.in_place:
-            failed, _ = gather(IN_MEMORY, _NO_PATHS, NOTHING, reads, runs, room, fill, out, again)
+            failed, _ = gather(IN_MEMORY, _NO_PATHS, _NO_MAPS, NOTHING, reads, runs, room, fill, out, again)
             if failed >= 0:
                 raise ShardError("the index does not fit the member", REINDEX, *self._origin_of(reads[failed], member))
             return
         for _ in range(2):
-            held, descriptors, paths, checked = sheet.files
-            failed, unchecked = gather(descriptors, paths, checked[member.names], reads, runs, room, fill, out, again)
+            held, descriptors, paths, maps, checked, _mapped = sheet.files
+            failed, unchecked = gather(
+                descriptors, paths, maps, checked[member.names], reads, runs, room, fill, out, again
+            )
             if failed < 0:
                 slots = set(reads[:, FILE].tolist()) if unchecked and not member.in_annex else ()
                 if all(catalog.file(sheet.shards[slot]).signature == held[slot].signature for slot in slots):

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from shardline.shards import index
 from shardline.shards.catalog import Catalog, Checked, Wanted, groups, join
 from shardline.shards.homes import Homes
+from shardline.shards.mapping import Mapping, Mappings
 from shardline.shards.native import Array, Bytes, Ints
 from shardline.shards.shard import OpenFile
 
@@ -25,7 +26,10 @@ class Files(NamedTuple):
     held: list[OpenFile]
     descriptors: Array
     paths: Bytes
+    maps: Ints
     checked: Checked
+    mapped: list[Mapping]
+    """Keeps `maps` valid."""
 
 
 class Sheet:
@@ -65,6 +69,7 @@ class Sheet:
         self.key_cuts = np.frombuffer(keys.buffers()[1], np.int32)[keys.offset :]
         self.key_text = np.frombuffer(keys.buffers()[2], np.uint8)
         self.homes = Homes()
+        self._mappings: Mappings | None = None
         self._members: dict[str, Member] = {}
         self.open()
 
@@ -74,8 +79,12 @@ class Sheet:
             self._members[names] = Member(self.table, names)
         return self._members[names]
 
-    def open(self) -> None:
-        """Take the shards' files as they are now, with the record of what has been checked in them."""
+    def open(self, mappings: Mappings | None = None) -> None:
+        """Take the shards' files as they are now, with the record of what has been checked in them.
+
+        Once given `mappings`, it keeps them.
+        """
+        self._mappings = mappings or self._mappings
         if not self.catalog.in_place:
             return
         checked = self.catalog.checked
@@ -85,7 +94,9 @@ class Sheet:
         if checked is not self.catalog.checked:
             # A shard changed meanwhile, and there is no telling which record goes with these files.
             checked = Checked(checked.samples)
-        self.files = Files(held, np.array([file.descriptor for file in held], np.int32), paths, checked)
+        mapped = list(map(self._mappings.of, held)) if self._mappings else []
+        places = np.array([mapping.place for mapping in mapped], np.int64).reshape(-1, 2)
+        self.files = Files(held, np.array([file.descriptor for file in held], np.int32), paths, places, checked, mapped)
 
 
 def _joined(tables: list[pa.Table]) -> pa.Table:

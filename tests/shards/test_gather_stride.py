@@ -12,7 +12,8 @@ NOTHING = np.empty(0, np.uint8)
 def run(path, read, runs, room, out, checked):
     with open(path, "rb") as file:
         descriptors, flags = np.array([file.fileno()], np.int32), np.array([checked], np.uint8)
-        return gather(descriptors, NOTHING.reshape(1, 0), flags, read, runs, np.array([room]), NOTHING, out, True)[0]
+        places = descriptors, NOTHING.reshape(1, 0), np.empty((0, 2), np.int64)
+        return gather(*places, flags, read, runs, np.array([room]), NOTHING, out, True)[0]
 
 
 def test_thinned_reads_equal_slices_wherever_the_pieces_end(tmp_path):

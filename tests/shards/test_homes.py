@@ -1,33 +1,16 @@
 import os
 
-import numpy as np
 import pytest
 
 import shardline as sl
-from tests.support import tokens_of, write_tokens
-
-
-def check_epoch(loader):
-    for batch in loader:
-        for key, row, length in zip(batch["__key__"], batch["npy"], batch["npy_lengths"], strict=True):
-            np.testing.assert_array_equal(row[:length], tokens_of(int(key)))
-            assert not row[length:].any()
-
-
-def reads_in_an_epoch(loader):
-    def count():
-        with open("/proc/self/io") as file:
-            return int(dict(line.split(": ") for line in file)["syscr"])
-
-    before = count()
-    check_epoch(loader)
-    return count() - before
+from tests.support import check_epoch, reads_in_an_epoch, tokens_of, write_tokens
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/io"), reason="the system does not count reads")
 @pytest.mark.parametrize(("room", "least", "most"), [(1 << 20, 0, 20), (80_000, 500, 520), (0, 500, 520)])
 def test_small_members_stay_in_memory_if_there_is_room_for_all(tmp_path, monkeypatch, room, least, most):
     monkeypatch.setattr("shardline.shards.homes.MOST_BYTES", room)
+    monkeypatch.setattr("shardline.shards.paging.usable_memory", lambda: 0)
     loader = sl.open(write_tokens(tmp_path, 500)).shuffle(0).batch(32).decode().pad().prefetch(to="numpy")
     check_epoch(loader)
     assert reads_in_an_epoch(loader) >= 500

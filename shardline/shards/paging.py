@@ -1,0 +1,54 @@
+"""How local shards of small samples come from the disk into the page cache, and from there to the gather kernel.
+
+A shuffled small sample costs a system call and, from a cold disk, a request of its own: far more than its bytes do.
+"""
+
+import numpy as np
+
+from shardline.shards.catalog import Catalog
+from shardline.shards.gather import SMALL
+from shardline.shards.mapping import Mappings
+from shardline.shards.native import LINUX, Array, Ints, kernel, will_need
+from shardline.shards.sheet import Sheet
+from shardline.storage.cores import usable_memory
+
+# Linux cuts longer advice down to the device's largest request, which may be as small as this.
+_CELL = 128 << 10
+_CELLS_IN_A_FILE = 1 << 32
+# Linux allows a process 65,530 mappings by default.
+_MOST_MAPPED = 4096
+
+
+class Paging:
+    """For a loader that reads `counts` samples of each shard. It does nothing unless those lie close together.
+
+    Shards that fit in half of the memory stay mapped, and the system reads around each page that it lacks. Of larger
+    ones it would read much that it cannot keep, so it is told instead which stretches a shuffle window needs.
+    """
+
+    def __init__(self, catalog: Catalog, counts: Ints) -> None:
+        self._dense = self._fits = False
+        if LINUX and catalog.in_place and catalog.counted:
+            sizes = [catalog.shards[number].entry.bytes for number in np.flatnonzero(counts).tolist()]
+            self._dense = sum(sizes) <= 2 * SMALL * int(counts.sum())
+            self._fits = len(sizes) <= _MOST_MAPPED and sum(sizes) <= usable_memory() // 2
+        self._mappings = Mappings()
+        self._advised = np.empty(0, np.int64)
+
+    def prepare(self, sheet: Sheet, whole: bool) -> None:
+        """Get ready to read the rows of a sheet, which has the `whole` dataset or else the next batches."""
+        if self._dense and self._fits:
+            sheet.open(self._mappings)
+        elif self._dense and not whole and sheet.members:
+            firsts = np.array(sheet.shards)[sheet.slots] * _CELLS_IN_A_FILE
+            members = map(sheet.member, sheet.members)
+            cells = np.unique(np.concatenate([(firsts + own.offsets // _CELL)[own.present] for own in members]))
+            numbers, places = np.divmod(np.setdiff1d(cells, self._advised, assume_unique=True), _CELLS_IN_A_FILE)
+            _advise(sheet.files.descriptors[np.searchsorted(sheet.shards, numbers)], places * _CELL)
+            self._advised = cells
+
+
+@kernel
+def _advise(descriptors: Array, offsets: Ints) -> None:
+    for i in range(len(offsets)):
+        will_need(descriptors[i], offsets[i], _CELL)
