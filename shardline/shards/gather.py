@@ -46,8 +46,11 @@ IN_MEMORY = np.empty(0, np.int32)
 SMALL = 16 * 1024
 """Up to this size, the system call costs more than the bytes."""
 
+SCRATCH = 256 * 1024
+"""The bytes of scratch that `gather` needs."""
+
 # Small enough to stay in a core's own cache between the read, the hash and the copy.
-_PIECE = 128 * 1024
+_PIECE = SCRATCH // 2
 _CHECKED_WHEN_READ_WHOLE = 1024 * 1024
 # A batch this large leaves the cache before it is used, so it is better written straight to memory.
 _STREAMED = 4 << 20
@@ -71,6 +74,7 @@ def gather(
     fill: Bytes,
     out: Bytes,
     again: bool,
+    scratch: Bytes,
 ) -> tuple[int, bool]:
     """Carry out `reads` one after another into `out`, giving each run of read `i` `room[i]` bytes.
 
@@ -83,7 +87,7 @@ def gather(
     Return the first read that failed (or -1), and whether any bytes went unchecked.
     """
     thins = reads.shape[1] > PERIOD
-    scratch, pattern = np.empty(2 * _PIECE, np.uint8), np.zeros(_PATTERN, np.uint8)
+    pattern = np.zeros(_PATTERN, np.uint8)
     pieces, mapped = np.empty((_MOST_STAGED + 1, 2), np.int64), len(maps) > 0
     spare, staged, count, source = address_of(scratch), 0, 0, 0
     for at in range(len(pattern) if len(fill) else 0):

@@ -5,6 +5,9 @@ import ctypes
 import mmap
 import weakref
 
+import numpy as np
+
+from shardline.shards.native import Bytes
 from shardline.shards.shard import OpenFile
 
 _LIBC = ctypes.CDLL(None)
@@ -12,6 +15,20 @@ _map = ctypes.CFUNCTYPE(ctypes.c_ssize_t, ctypes.c_void_p, ctypes.c_size_t, *[ct
     ("mmap", _LIBC)
 )
 _unmap = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t)(("munmap", _LIBC))
+_HUGE_PAGE = 2 << 20
+
+SCRATCHES: list[Bytes] = []
+"""What `take_scratch` has given out and got back."""
+
+
+def take_scratch() -> Bytes:
+    """Return a huge page to copy members to. The system pins each page that it copies to, and one costs the least."""
+    try:
+        return SCRATCHES.pop()
+    except IndexError:
+        # NumPy asks for huge pages for an array of this size. Only the one that is touched takes memory.
+        memory = np.empty(3 * _HUGE_PAGE, np.uint8)
+        return memory[-memory.ctypes.data % _HUGE_PAGE + _HUGE_PAGE :][:_HUGE_PAGE]
 
 
 class Mapping:

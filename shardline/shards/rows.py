@@ -13,12 +13,14 @@ from shardline.shards.gather import (
     IN_MEMORY,
     OFFSET,
     RUN,
+    SCRATCH,
     SIZE,
     gather,
 )
 from shardline.shards.homes import NO_HOMES
 from shardline.shards.lookups import all_checked, join_keys, whole_reads
 from shardline.shards.manifest import REINDEX
+from shardline.shards.mapping import SCRATCHES, take_scratch
 from shardline.shards.native import Bytes, Ints
 from shardline.shards.sheet import Member, Sheet
 
@@ -78,16 +80,18 @@ class Rows:
     ) -> None:
         """Carry out reads as `gather` does. A shard that has changed since it was opened is read again."""
         sheet, catalog = self.sheet, self.sheet.catalog
+        job = reads, runs, room, fill, out, again
         if not catalog.in_place:
-            failed, _ = gather(IN_MEMORY, _NO_PATHS, _NO_MAPS, NOTHING, reads, runs, room, fill, out, again)
+            failed, _ = gather(IN_MEMORY, _NO_PATHS, _NO_MAPS, NOTHING, *job, np.empty(SCRATCH, np.uint8))
             if failed >= 0:
                 raise ShardError("the index does not fit the member", REINDEX, *self._origin_of(reads[failed], member))
             return
         for _ in range(2):
             held, descriptors, paths, maps, checked, _mapped = sheet.files
-            failed, unchecked = gather(
-                descriptors, paths, maps, checked[member.names], reads, runs, room, fill, out, again
-            )
+            scratch = take_scratch() if len(maps) else np.empty(SCRATCH, np.uint8)
+            failed, unchecked = gather(descriptors, paths, maps, checked[member.names], *job, scratch)
+            if len(maps):
+                SCRATCHES.append(scratch)
             if failed < 0:
                 slots = set(reads[:, FILE].tolist()) if unchecked and not member.in_annex else ()
                 if all(catalog.file(sheet.shards[slot]).signature == held[slot].signature for slot in slots):
