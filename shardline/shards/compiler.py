@@ -9,8 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 from numba import types
-from numba.core import cgutils, codegen, compiler, registry
+from numba.core import caching, cgutils, codegen, compiler, registry
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 from numba.core.typed_passes import NopythonRewrites
 from numba.core.untyped_passes import InlineClosureLikes
 from numba.extending import intrinsic
@@ -18,8 +19,19 @@ from numba.extending import intrinsic
 from shardline.lazy import collector_paused
 
 
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    """Loads machine code without first loading all that compiling needs, which includes SciPy where it is installed."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)
+
+
 class Kernel(registry.CPUDispatcher):  # type: ignore[misc]
     """What `numba.njit` returns, but with one compilation for all constants of a type."""
+
+    def enable_caching(self) -> None:
+        self._cache = _Cache(self.py_func)
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
         return super().get_call_template(tuple(map(types.unliteral, args)), kws)
