@@ -110,41 +110,33 @@ def gather(
         if blank and target + room[i] * runs > cleared:
             begin, cleared = max(cleared, target), min(target + _PIECE, end)
             clear(begin, cleared - begin)
-        home = read[HOME] if len(descriptors) else read[OFFSET]
-        if not len(descriptors) or (staged == count and _at_home(read, checked)):
-            if i + _AHEAD < len(reads):
-                _approach(reads[i + _AHEAD], HOME if len(descriptors) else OFFSET)
-            if runs == 1 and not thins:
-                _put(target, home + read[SKIP], run, streaming)
-            else:
-                _transfer(_NO_FILE, home, read, wanted, room[i], False, spare, target, streaming)
+        descriptor, opened, check, whole = _NO_FILE, False, False, spare
+        start = read[HOME] if len(descriptors) else read[OFFSET]
+        stored = len(descriptors) > 0 and (staged < count or not _at_home(read, checked))
+        if stored and mapped and staged == count:
+            staged, source, count = 0, spare, _stage(reads[i:], maps, checked, runs, again, pieces, spare)
+            # The file was cut, or the call is forbidden. `pread` will tell.
+            mapped, count = count >= 0, max(count, 0)
+        if staged < count:
+            check, whole = pieces[staged, 1] == size, source
+            start, staged, source = source if check else source - read[SKIP], staged + 1, source + pieces[staged, 1]
+        elif stored:
+            check, start, descriptor = _due(read, checked, wanted, again), read[OFFSET], descriptors[read[FILE]]
+            if opened := descriptor < 0 and (check or wanted > 0):
+                descriptor = open_file(address_of(paths[read[FILE]]), _OPEN_FLAGS)
+        elif i + _AHEAD < len(reads):
+            _approach(reads[i + _AHEAD], HOME if len(descriptors) else OFFSET)
+        if not stored and runs == 1 and not thins:
+            _put(target, start + read[SKIP], run, streaming)
         else:
-            if mapped and staged == count:
-                staged, source, count = 0, spare, _stage(reads[i:], maps, checked, runs, again, pieces, spare)
-                # The file was cut, or the call is forbidden. `pread` will tell.
-                mapped, count = count >= 0, max(count, 0)
-            if staged < count:
-                check, whole = pieces[staged, 1] == size, source
-                start = source if check else source - read[SKIP]
-                sound = _transfer(_NO_FILE, start, read, wanted, room[i], check, spare, target, streaming)
-                staged, source = staged + 1, source + pieces[staged, 1]
-            else:
-                check, whole, held = _due(read, checked, wanted, again), spare, descriptors[read[FILE]]
-                opens = held < 0 and (check or wanted > 0)
-                descriptor = open_file(address_of(paths[read[FILE]]), _OPEN_FLAGS) if opens else held
-                sound = _transfer(descriptor, read[OFFSET], read, wanted, room[i], check, spare, target, streaming)
-                if opens and descriptor >= 0:
-                    close_file(descriptor)
+            sound = _transfer(descriptor, start, read, wanted, room[i], check, spare, target, streaming)
+            if opened and descriptor >= 0:
+                close_file(descriptor)
             if not sound:
                 return i, unchecked
-            unchecked |= wanted > 0 and not check
-            passed = known(checked, read[FLAG])
-            if check and home and (passed or is_set(home + size)):
-                copy(home, whole, size)
-                set_flag(home + size)
-            if check and not passed:
-                # Threads race on the byte. A lost bit only costs another check.
-                checked[read[FLAG] >> 3] |= 1 << (read[FLAG] & 7)
+        unchecked |= stored and wanted > 0 and not check
+        if check:
+            _record(read, checked, whole)
         for _ in range(runs):
             if streaming or len(fill):
                 for at in range(run, room[i], _PATTERN):
@@ -161,6 +153,18 @@ def gather(
 @inner
 def known(checked: Bytes, flag: int) -> bool:
     return bool(checked[flag >> 3] >> (flag & 7) & 1)
+
+
+@inner
+def _record(read: Ints, checked: Bytes, member: int) -> None:
+    """Note that a member has passed its checksum. If it has a home, it lies whole at the address `member`."""
+    home, flag = read[HOME], read[FLAG]
+    if home and (known(checked, flag) or is_set(home + read[SIZE])):
+        copy(home, member, read[SIZE])
+        set_flag(home + read[SIZE])
+    if not known(checked, flag):
+        # Threads race on the byte. A lost bit only costs another check.
+        checked[flag >> 3] |= 1 << (flag & 7)
 
 
 @inner
