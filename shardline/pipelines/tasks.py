@@ -142,8 +142,7 @@ class Tasks:
                 self._paging.prepare(sheet, whole=False)
         else:
             sheet, at = self.selection.sheet(at, self._wanted), np.arange(len(at))
-        sizes = sum((sheet.member(name).sizes[at] for name in sheet.members), np.zeros(len(at), np.int64))
-        stored = np.add.reduceat(sizes, block.bounds[:-1]).tolist()
+        stored = np.add.reduceat(sheet.sizes[at], block.bounds[:-1]).tolist()
         at_hand = sheet.catalog.in_place or sheet is self.whole
         weights = stored if at_hand else self._weights(sheet, np.array(stored), np.diff(block.bounds))
         return Planned(Rows(sheet, at), block, stored, weights)

@@ -18,10 +18,10 @@ def whole_reads(at: Ints, files: Array, offsets: Ints, sizes: Ints, checksums: I
 
 
 @brief_kernel
-def all_checked(checked: Bytes, flags: Ints, at: Ints) -> bool:
+def all_checked(checked: Bytes, flags: Ints) -> bool:
     found = True
-    for row in at:
-        found &= known(checked, flags[row])
+    for flag in flags:
+        found &= known(checked, flag)
     return found
 
 

@@ -87,7 +87,7 @@ class Rows:
                 raise ShardError("the index does not fit the member", REINDEX, *self._origin_of(reads[failed], member))
             return
         for _ in range(2):
-            held, descriptors, paths, maps, checked, _mapped = sheet.files
+            held, descriptors, paths, maps, checked, _mapped, _ = sheet.files
             scratch = take_scratch() if len(maps) else np.empty(SCRATCH, np.uint8)
             failed, unchecked = gather(descriptors, paths, maps, checked[member.names], *job, scratch)
             if len(maps):
@@ -109,7 +109,9 @@ class Rows:
     def check(self, member: Member) -> None:
         """Check a member of these samples, unless this process has done so before."""
         sheet = self.sheet
-        if sheet.catalog.in_place and not all_checked(sheet.files.checked[member.names], sheet.flags, self.at):
+        if not sheet.catalog.in_place or member.names in sheet.files.passed:
+            return
+        if not all_checked(sheet.files.checked[member.names], sheet.flags[self.at]):
             reads = self.reads(member)
             reads[:, RUN] = 0
             self.read(member, reads, 0, np.zeros(len(reads), np.int64), NOTHING)

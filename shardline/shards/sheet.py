@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from shardline.shards import index
 from shardline.shards.catalog import Catalog, Checked, Wanted, groups, join
 from shardline.shards.homes import Homes
+from shardline.shards.lookups import all_checked
 from shardline.shards.mapping import Mapping, Mappings
 from shardline.shards.native import Array, Bytes, Ints
 from shardline.shards.shard import OpenFile
@@ -30,6 +31,8 @@ class Files(NamedTuple):
     checked: Checked
     mapped: list[Mapping]
     """Keeps `maps` valid."""
+    passed: set[str]
+    """The members that had been checked in all rows when the files were opened."""
 
 
 class Sheet:
@@ -73,6 +76,12 @@ class Sheet:
         self._members: dict[str, Member] = {}
         self.open()
 
+    @functools.cached_property
+    def sizes(self) -> Ints:
+        """The bytes of each sample's members."""
+        sizes = [self.member(name).sizes for name in self.members]
+        return functools.reduce(np.add, sizes) if sizes else np.zeros(len(self.flags), np.int64)
+
     def member(self, names: str) -> "Member":
         """Return a member of all these samples. Of the alternatives in `a;b`, each sample gives the first it has."""
         if names not in self._members:
@@ -96,7 +105,9 @@ class Sheet:
             checked = Checked(checked.samples)
         mapped = list(map(self._mappings.of, held)) if self._mappings else []
         places = np.array([mapping.place for mapping in mapped], np.int64).reshape(-1, 2)
-        self.files = Files(held, np.array([file.descriptor for file in held], np.int32), paths, places, checked, mapped)
+        passed = {name for name, bits in list(checked.items()) if all_checked(bits, self.flags)}
+        descriptors = np.array([file.descriptor for file in held], np.int32)
+        self.files = Files(held, descriptors, paths, places, checked, mapped, passed)
 
 
 def _joined(tables: list[pa.Table]) -> pa.Table:
