@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
-from time import perf_counter, process_time, thread_time
+from time import perf_counter, process_time, sleep, thread_time
 
 import shardline as sl
 from benchmarks import report, workloads
@@ -66,8 +66,10 @@ def rate(job: Job, at_least: float = 1.0) -> float:
     return samples / (perf_counter() - began)
 
 
-def first_step(job: Job) -> float:
-    """Seconds to an epoch's first batch. The epoch is then finished, or the next would wait for its work to end."""
+def first_step(job: Job, step: float) -> float:
+    """Seconds to an epoch's first batch, once the loop has spent a `step` on the last one. The epoch is then finished,
+    or the next would wait for its work to end."""
+    sleep(step)
     began = perf_counter()
     next(batches := job.epoch())
     waited = perf_counter() - began
@@ -127,7 +129,7 @@ def measure(subject: Subject, scratch: Path) -> dict[str, str]:
         count = sum(1 for _ in job.epoch())
     warm = rate(job)
     step = seconds(lambda: sum(job.epoch())) / count
-    gap = median(first_step(job) for _ in range(5))
+    gap = median(first_step(job, 2 * step) for _ in range(5))
     blocked, starved = beside_a_loop(job, max(4 * step, 0.01))
     figures = {
         "Samples/s": f"{warm:,.0f}",

@@ -5,6 +5,7 @@ import os
 import resource
 import shutil
 import sys
+import threading
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -58,7 +59,12 @@ class Runner:
             began = perf_counter()
             samples += sum(self.job.epoch())
             elapsed += perf_counter() - began
-        return samples / elapsed
+        # shardline begins the next epoch's first batch. Each trial gets one from the last, so it must pay for one.
+        began = perf_counter()
+        for thread in threading.enumerate():
+            if thread.name.startswith("shardline-worker"):
+                thread.join()
+        return samples / (elapsed + perf_counter() - began)
 
     def time_cold(self, remote: Remote, source: Source, settings: Settings) -> tuple[float, float]:
         """Seconds from before opening to the first batch, and to the end of the epoch. A resume stops at the first."""

@@ -4,7 +4,8 @@ import logging
 import os
 import sys
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from time import perf_counter
 from types import SimpleNamespace
 from typing import Any
@@ -205,11 +206,11 @@ class Loader:
         key = place, self._rank()[1]
         if self._planned is None or self._planned[0] != key:
             self._planned = None
-            self._planned = (
-                key,
-                plan_of(self._population, self._batching, place.epoch, place.window, place.history, key[1]),
-            )
+            self._planned = key, self._planner(*key)()
         return self._planned[1]
+
+    def _planner(self, place: Place, world: int) -> Callable[[], Plan]:
+        return partial(plan_of, self._population, self._batching, place.epoch, place.window, place.history, world)
 
     def _loop(self, worker: Worker | None) -> Iterator[Any]:
         first, stride = worker[:2] if worker else (0, 1)
@@ -226,7 +227,7 @@ class Loader:
         since, (rank, self._world), endless = perf_counter(), self._rank(), self._population.endless
         self._running = token = object()
         try:
-            for made in self._runner.run(plan, rank, steps, inline) if steps else ():
+            for made in self._runner.run((self._place, rank, self._world), plan, rank, steps, inline) if steps else ():
                 self._count(made)
                 self._runner.delivery.receive(made.batch)
                 if not self._delivered and not endless:
@@ -235,7 +236,8 @@ class Loader:
                 self._delivered += 1
                 if last := self._delivered == len(steps):
                     # Trainers that know the length never ask for more, so the run cannot wait for that to end.
-                    self._runner.stop(finished=True)
+                    coming = self._place.at_start_of(self._place.epoch + 1)
+                    self._runner.finish((coming, rank, self._world), self._planner(coming, self._world), rank)
                 self._stats.waited += perf_counter() - since
                 yield made.batch
                 since = perf_counter()

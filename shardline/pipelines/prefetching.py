@@ -51,9 +51,11 @@ class Prefetcher(Generic[_Task, _Result]):
         count = min(workers, self._depth)
         self._threads = [threading.Thread(target=self._work, name="shardline-batch", daemon=True) for _ in range(count)]
 
-    def __iter__(self) -> Iterator[_Result]:
+    def start(self) -> None:
         for thread in self._threads:
             thread.start()
+
+    def __iter__(self) -> Iterator[_Result]:
         while True:
             results = self._order.get().get()
             results.reverse()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from shardline.codecs import extensions
 from shardline.codecs.handlers import Handlers, is_handler
 from shardline.codecs.image import Image
 from shardline.collators.layout import Assembly, Column, Field
@@ -14,6 +15,8 @@ from shardline.shards.catalog import Wanted
 
 Transform = Callable[..., Any] | Mapping[str, Callable[..., Any]]
 """A function of a whole sample or batch, or a function for each of some fields."""
+
+_PLAIN = None, int, float, str, bytes
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -68,6 +71,15 @@ class Recipe:
             (step,) for step in (self.collate, *self.finish) if isinstance(step, Function)
         ]
         return [self.maps, *singles] if self.maps else singles
+
+    @property
+    def self_contained(self) -> bool:
+        """Whether no code of the caller's has a part in a batch: no function, decoder, codec or layout."""
+        decoders = [field.decoder for field in (self.fields or {}).values() if isinstance(field, Field)]
+        plain = all(isinstance(each, Image) or any(each is kind for kind in _PLAIN) for each in decoders)
+        finishes = [getattr(self.assembly.finish, "func", self.assembly.finish)] if self.assembly else []
+        own = all(str(getattr(finish, "__module__", "")).startswith("shardline.") for finish in finishes)
+        return plain and own and not (self.chains or self.handlers or extensions.registered())
 
     @property
     def wanted(self) -> Wanted:
