@@ -75,6 +75,7 @@ class Tasks:
     def begin(self, window: Window) -> None:
         """Get ready for a run."""
         self._paging = self._paging or Paging(self.selection.catalog, self.selection.counts)
+        self._paging.begin()
         if not self.selection.catalog.in_place:
             if not self.whole and (sheet := self._resident.complete(self._sheet_of_all)):
                 self.whole = sheet

@@ -15,7 +15,7 @@ import pyarrow as pa
 from shardline.errors import ShardError
 from shardline.shards import index
 from shardline.shards.copies import Copies, Copy
-from shardline.shards.native import Bytes, Ints
+from shardline.shards.native import Array, Bytes, Ints
 from shardline.shards.shard import OpenFile, Shard
 from shardline.storage import files, network
 from shardline.storage.address import NoRangesError, Stat
@@ -184,7 +184,7 @@ def join(tables: list[pa.Table]) -> pa.Table:
         raise ShardError(f"the shards disagree on a column's type ({cause})", "Open them separately.") from cause
 
 
-def groups(numbers: Ints) -> Iterator[tuple[int, Ints]]:
+def groups(numbers: Array) -> Iterator[tuple[int, Ints]]:
     """Yield each distinct number, in rising order, with the positions at which it occurs."""
     if len(numbers):
         # NumPy sorts 16-bit numbers in linear time.

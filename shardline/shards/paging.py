@@ -5,7 +5,7 @@ A shuffled small sample costs a system call and, from a cold disk, a request of 
 
 import numpy as np
 
-from shardline.shards.catalog import Catalog
+from shardline.shards.catalog import Catalog, groups
 from shardline.shards.gather import SMALL
 from shardline.shards.mapping import Mappings
 from shardline.shards.native import LINUX, Array, Ints, kernel, will_need
@@ -14,7 +14,6 @@ from shardline.storage.cores import usable_memory
 
 # Linux cuts longer advice down to the device's largest request, which may be as small as this.
 _CELL = 128 << 10
-_CELLS_IN_A_FILE = 1 << 32
 # Linux allows a process 65,530 mappings by default.
 _MOST_MAPPED = 4096
 
@@ -29,26 +28,37 @@ class Paging:
     def __init__(self, catalog: Catalog, counts: Ints) -> None:
         self._dense = self._fits = False
         if LINUX and catalog.in_place and catalog.counted:
-            sizes = [catalog.shards[number].entry.bytes for number in np.flatnonzero(counts).tolist()]
+            sizes = [catalog.shards[number].found.bytes for number in np.flatnonzero(counts).tolist()]
             self._dense = sum(sizes) <= 2 * SMALL * int(counts.sum())
             self._fits = len(sizes) <= _MOST_MAPPED and sum(sizes) <= usable_memory() // 2
         self._mappings = Mappings()
-        self._advised = np.empty(0, np.int64)
+        self._advised: dict[int, Array] = {}
+
+    def begin(self) -> None:
+        """Begin a run, by when the system may have dropped what it was told to read."""
+        self._advised = {}
 
     def prepare(self, sheet: Sheet, whole: bool) -> None:
         """Get ready to read the rows of a sheet, which has the `whole` dataset or else the next batches."""
         if self._dense and self._fits:
             sheet.open(self._mappings)
-        elif self._dense and not whole and sheet.members:
-            firsts = np.array(sheet.shards)[sheet.slots] * _CELLS_IN_A_FILE
-            members = map(sheet.member, sheet.members)
-            cells = np.unique(np.concatenate([(firsts + own.offsets // _CELL)[own.present] for own in members]))
-            numbers, places = np.divmod(np.setdiff1d(cells, self._advised, assume_unique=True), _CELLS_IN_A_FILE)
-            _advise(sheet.files.descriptors[np.searchsorted(sheet.shards, numbers)], places * _CELL)
-            self._advised = cells
+        elif self._dense and not whole:
+            shards, before = sheet.catalog.shards, self._advised
+            self._advised = advised = {
+                n: before[n] if n in before else np.zeros(shards[n].found.bytes // _CELL + 1, bool)
+                for n in sheet.shards
+            }
+            for slot, at in groups(sheet.slots):
+                for member in map(sheet.member, sheet.members):
+                    offsets = member.offsets[at[member.present[at]]]
+                    _advise(sheet.files.descriptors[slot], offsets, advised[sheet.shards[slot]])
 
 
 @kernel
-def _advise(descriptors: Array, offsets: Ints) -> None:
-    for i in range(len(offsets)):
-        will_need(descriptors[i], offsets[i], _CELL)
+def _advise(descriptor: int, offsets: Ints, advised: Array) -> None:
+    """Ask for each cell in which a member begins, unless it is marked as `advised`."""
+    for offset in offsets:
+        cell = offset // _CELL
+        if 0 <= cell < len(advised) and not advised[cell]:
+            advised[cell] = True
+            will_need(descriptor, cell * _CELL, _CELL)

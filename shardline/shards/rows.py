@@ -15,6 +15,7 @@ from shardline.shards.gather import (
     RUN,
     SCRATCH,
     SIZE,
+    SMALL,
     gather,
 )
 from shardline.shards.homes import NO_HOMES
@@ -93,7 +94,8 @@ class Rows:
             if len(maps):
                 SCRATCHES.append(scratch)
             if failed < 0:
-                slots = set(reads[:, FILE].tolist()) if unchecked and not member.in_annex else ()
+                trusted = reads[reads[:, SIZE] > again * SMALL] if unchecked and not member.in_annex else None
+                slots = () if trusted is None else set(trusted[:, FILE].tolist())
                 if all(catalog.file(sheet.shards[slot]).signature == held[slot].signature for slot in slots):
                     return
             origin = self._origin_of(reads[failed], member)

@@ -92,15 +92,18 @@ def test_more_shards_than_descriptors_are_mapped(tmp_path):
 
 @pytest.mark.parametrize(("window", "share"), [(1000, 1), (None, 0)])
 def test_windows_of_shards_that_do_not_fit_are_asked_for_ahead(tmp_path, monkeypatch, window, share):
-    asked, advise = set(), paging._advise
+    asked, advise = [], paging._advise
 
-    def watched(descriptors, offsets):
-        asked.update(zip((os.readlink(f"/proc/self/fd/{n}") for n in descriptors), offsets.tolist(), strict=True))
-        advise(descriptors, offsets)
+    def watched(descriptor, offsets, advised):
+        before = advised.copy()
+        advise(descriptor, offsets, advised)
+        asked.extend((os.readlink(f"/proc/self/fd/{descriptor}"), at << 17) for at in np.flatnonzero(advised & ~before))
 
     monkeypatch.setattr(paging, "usable_memory", lambda: 0)
     monkeypatch.setattr(paging, "_advise", watched)
-    check_epoch(loader := loader_of(write_tokens(tmp_path, 3000, "1MB"), window))
-    cells = {(str(tar), at) for tar in tmp_path.glob("*.tar") for at in np.arange(0, tar.stat().st_size, 128 << 10)}
-    assert asked <= cells and len(asked) == share * len(cells) and not mapped(tmp_path)
-    loader.close()
+    loader = loader_of(write_tokens(tmp_path, 3000, "1MB"), window)
+    cells = [(str(tar), at) for tar in tmp_path.glob("*.tar") for at in range(0, tar.stat().st_size, 1 << 17)]
+    for _ in range(2):
+        asked.clear()
+        check_epoch(loader)
+        assert set(asked) == set(cells * share) and len(asked) < 1.2 * len(cells) and not mapped(tmp_path)
