@@ -15,10 +15,11 @@ import pyarrow.compute as pc
 from shardline.codecs.extensions import INTEGER, NPY, codec_for
 from shardline.collators.buffers import Allocate
 from shardline.collators.padding import Pad
-from shardline.shards.gather import RUN, SIZE, SKIP, thinned
+from shardline.shards.gather import RUN, SIZE, SKIP
 from shardline.shards.native import Array, Ints, brief_kernel
 from shardline.shards.rows import NOTHING, Rows
 from shardline.shards.sheet import Member
+from shardline.shards.thinning import thinned
 
 
 @dataclass(frozen=True, slots=True)

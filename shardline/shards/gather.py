@@ -8,9 +8,6 @@ import os
 from typing import Any
 
 import numpy as np
-from numba import carray, types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from shardline.shards import xxh64
 from shardline.shards.native import (
@@ -33,6 +30,7 @@ from shardline.shards.native import (
     set_flag,
     stream_line,
 )
+from shardline.shards.thinning import kept_of, thin
 
 # The columns of `reads`. A read takes `runs` stretches of RUN bytes each, from SKIP bytes into the member.
 # HOME is 0, or the address of room for a copy of the member and one more byte, which says that the copy is there.
@@ -101,7 +99,7 @@ def gather(
         if thins and run >= 0:
             if not 0 < read[UNIT] <= read[PERIOD]:
                 return i, unchecked
-            run = _kept(run, read[UNIT], read[PERIOD])
+            run = kept_of(run, read[UNIT], read[PERIOD])
         if not (0 <= run <= room[i] and 0 <= read[SKIP] <= size - wanted and fits):
             return i, unchecked
         # One long clearing is several times quicker than many short ones, and leaves the lines in the cache.
@@ -241,9 +239,9 @@ def _transfer(
             count = min(run - column, stop - done)
             source, place, length = piece + skip + done - at, column, count
             if len(read) > PERIOD:
-                place = _kept(column, read[UNIT], read[PERIOD])
-                length = _kept(column + count, read[UNIT], read[PERIOD]) - place
-                _thin(scratch + _PIECE, source, column % read[PERIOD], length, read[UNIT], read[PERIOD])
+                place = kept_of(column, read[UNIT], read[PERIOD])
+                length = kept_of(column + count, read[UNIT], read[PERIOD]) - place
+                thin(scratch + _PIECE, source, column % read[PERIOD], length, read[UNIT], read[PERIOD])
                 source = scratch + _PIECE
             _put(target + row * room + place, source, length, streaming)
             done, column = done + count, column + count
@@ -251,49 +249,6 @@ def _transfer(
                 row, column = row + 1, 0
         at += size
     return not check or bool(np.int64(xxh64.finish(lanes, piece + size, end)) == read[CHECKSUM])
-
-
-def thinned(reads: Ints, unit: int, stride: int) -> Ints:
-    """Return reads that keep only the items 0, `stride`, 2 * `stride`, ... of each run, an item being `unit` bytes."""
-    return np.hstack([reads, np.broadcast_to((unit, unit * stride), (len(reads), 2))])
-
-
-@inner
-def _kept(size: int, unit: int, period: int) -> int:
-    return size // period * unit + min(size % period, unit)
-
-
-@kernel
-def _thin(target: int, source: int, phase: int, size: int, unit: int, period: int) -> None:
-    """Copy `size` kept bytes from `source`, which lies `phase` bytes into a period. A piece may end inside an item."""
-    head = min(max(unit - phase, 0), size)
-    copy(target, source, head)
-    target, source, size = target + head, source + period - phase, size - head
-    whole = size // unit
-    if unit == 4:
-        words, kept = (
-            carray(_pointer(source), whole * period // 4, np.uint32),
-            carray(_pointer(target), whole, np.uint32),
-        )
-        # With a constant step, the usual case becomes vector shuffles.
-        if period == 8:
-            for i in range(whole):
-                kept[i] = words[np.uint64(2 * i)]
-        else:
-            for i in range(whole):
-                kept[i] = words[np.uint64(period // 4 * i)]
-    else:
-        for i in range(whole):
-            copy(target + i * unit, source + i * period, unit)
-    copy(target + whole * unit, source + whole * period, size % unit)
-
-
-@intrinsic
-def _pointer(context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], cgutils.voidptr_t)
-
-    return types.voidptr(types.int64), generate
 
 
 @inner

@@ -3,6 +3,8 @@
 A shuffled small sample costs a system call and, from a cold disk, a request of its own: far more than its bytes do.
 """
 
+import resource
+
 import numpy as np
 
 from shardline.shards.catalog import Catalog, groups
@@ -30,7 +32,9 @@ class Paging:
         if LINUX and catalog.in_place and catalog.counted:
             sizes = [catalog.shards[number].found.bytes for number in np.flatnonzero(counts).tolist()]
             self._dense = sum(sizes) <= 2 * SMALL * int(counts.sum())
-            self._fits = len(sizes) <= _MOST_MAPPED and sum(sizes) <= usable_memory() // 2
+            # Under a limit on addresses, a mapping would take room that the program may need.
+            free = resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY
+            self._fits = free and len(sizes) <= _MOST_MAPPED and sum(sizes) <= usable_memory() // 2
         self._mappings = Mappings()
         self._advised: dict[int, Array] = {}
 

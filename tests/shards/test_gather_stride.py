@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import xxhash
 
-from shardline.shards.gather import SCRATCH, gather, thinned
+from shardline.shards.gather import SCRATCH, gather
+from shardline.shards.thinning import thinned
 
 NOTHING = np.empty(0, np.uint8)
 

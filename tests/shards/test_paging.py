@@ -2,6 +2,7 @@
 
 import gc
 import os
+import resource
 import sys
 from pathlib import Path
 
@@ -76,6 +77,16 @@ def test_shards_are_read_in_the_usual_way_where_the_system_refuses_to_copy(tmp_p
     monkeypatch.setattr("shardline.shards.mapping._map", lambda *_: 4096)
     monkeypatch.setattr("shardline.shards.mapping._unmap", lambda *_: 0)
     assert reads_in_an_epoch(loader_of(write_tokens(tmp_path, 500))) >= 500
+
+
+def test_nothing_is_mapped_under_a_limit_on_addresses(tmp_path):
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (1 << 46, before[1]))
+    try:
+        check_epoch(loader := loader_of(write_tokens(tmp_path, 100)))
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, before)
+    assert loader.epoch == 1 and not mapped(tmp_path)
 
 
 def test_more_shards_than_descriptors_are_mapped(tmp_path):
