@@ -51,6 +51,8 @@ class Buffers:
         self._fresh = fresh
         self._free: collections.deque[memoryview] = collections.deque(maxlen=spare)
         self._lent: dict[int, tuple[weakref.ref[Array], memoryview]] = {}
+        self._largest = [0]
+        self._give_back = self._returner(self._lent, self._free, self._largest)
 
     def __call__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         size = math.prod(shape) * dtype.itemsize
@@ -61,9 +63,10 @@ class Buffers:
             # Some slack lets batches of similar size share blocks.
             step = 1 << size.bit_length() - 3
             memory = self._fresh(-(-size // step) * step).data
+            self._largest[0] = max(self._largest[0], len(memory))
         # With a memoryview in between, NumPy makes later views refer to this array and not to the block.
         array = np.frombuffer(memory, dtype, size // dtype.itemsize)
-        watch = weakref.ref(array, self._returner(self._lent, self._free))
+        watch = weakref.ref(array, self._give_back)
         self._lent[id(watch)] = watch, memory
         return array.reshape(shape)
 
@@ -88,10 +91,14 @@ class Buffers:
             self._free.extend(reversed(misfits))
 
     @staticmethod
-    def _returner(lent: dict[int, Any], free: collections.deque[memoryview]) -> Callable[[Any], None]:
+    def _returner(
+        lent: dict[int, Any], free: collections.deque[memoryview], largest: list[int]
+    ) -> Callable[[Any], None]:
         def give_back(watch: Any) -> None:
             if loan := lent.pop(id(watch), None):
                 free.append(loan[1])
+                if len(free) * largest[0] <= _SPARE_BYTES:
+                    return
                 # Other threads may take blocks meanwhile.
                 with contextlib.suppress(IndexError):
                     while (held := sum(sizes := list(map(len, free)))) > _SPARE_BYTES:

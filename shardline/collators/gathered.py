@@ -3,7 +3,6 @@
 The index holds their shapes and dtypes, so a batch's layout is known before anything is read.
 """
 
-import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +19,8 @@ from shardline.shards.native import Array, Ints, brief_kernel
 from shardline.shards.rows import NOTHING, Rows
 from shardline.shards.sheet import Member
 from shardline.shards.thinning import thinned
+
+_POLLED = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,15 +56,16 @@ def _narrow(reads: Ints, lengths: Ints, at: Ints, step: int, runs: int) -> tuple
 
 
 def layout_of(member: Member, axis: int) -> Layout | None:
-    """Return the layout, with `axis` free, of the member's first plain array. None if there is no such array."""
+    """Return the layout, with `axis` free, that most of the member's plain arrays have. None if there are none."""
     dtypes, shapes = member.column(".dtype"), member.column(".shape")
     if dtypes is None or shapes is None or dtypes.null_count == len(dtypes):
         return None
     # Another codec may record a shape and a dtype, and yet not end in the array's bytes.
     if others := [name for name in member.alternatives if codec_for(name) is not NPY or name.split(".")[-1] != "npy"]:
         dtypes = pc.if_else([member.name(row) in others for row in range(len(dtypes))], None, dtypes)
-    if (model := pc.index(dtypes.is_valid(), True).as_py()) < 0:
+    if not len(plain := np.flatnonzero(dtypes.is_valid().to_numpy(False))):
         return None
+    model = _usual(plain[:: -(-len(plain) // _POLLED)].tolist(), dtypes, shapes, axis)
     dtype, shape = np.dtype(dtypes[model].as_py()), tuple(shapes[model].as_py())
     if dtype.kind not in "biufc" or not -len(shape) <= axis < len(shape):
         return None
@@ -75,6 +77,15 @@ def layout_of(member: Member, axis: int) -> Layout | None:
     return Layout(
         dtype, shape[:axis], shape[axis + 1 :], np.where(alike, sides.take(cuts[:-1] + axis, mode="clip"), -1)
     )
+
+
+def _usual(rows: list[int], dtypes: pa.Array, shapes: pa.Array, axis: int) -> int:
+    """Return the first of these rows that have the commonest layout, so that one odd array is the one to be blamed."""
+    kinds = []
+    for row in rows:
+        shape = shapes[row].as_py()
+        kinds.append((dtypes[row].as_py(), [n for at, n in enumerate(shape) if axis not in (at, at - len(shape))]))
+    return rows[kinds.index(max(kinds, key=kinds.count))]
 
 
 def arrays(
@@ -103,15 +114,13 @@ def batches(
     if stride > 1 and step:
         reads = thinned(reads, step, min(stride, int(extents.max()) + 1))
         lengths, extents = -(-lengths // stride), -(-extents // stride)
-    shapes = []
+    outs = []
     for at, longest in enumerate(extents.tolist()):
         extents[at] = extent = pad.extent(lengths, longest) if pad else longest
-        shapes.append((cuts[at + 1] - cuts[at], *layout.before, extent, *layout.after))
-    ends = [0, *itertools.accumulate(map(math.prod, shapes))]
-    out = allocate((ends[-1],), layout.dtype)
+        outs.append(allocate((cuts[at + 1] - cuts[at], *layout.before, extent, *layout.after), layout.dtype))
     fill = pad.filler(layout.dtype).view(np.uint8) if pad and pad.value else NOTHING
-    rows.read(member, reads, runs, _rooms(extents, edges, step), out.view(np.uint8), fill)
-    return [out[ends[at] : ends[at + 1]].reshape(shape) for at, shape in enumerate(shapes)], lengths
+    rows.read(member, reads, runs, _rooms(extents, edges, step), outs, fill)
+    return outs, lengths
 
 
 @brief_kernel

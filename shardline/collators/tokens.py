@@ -56,7 +56,7 @@ def read(rows: Rows) -> Tokens:
         raise Undecodable(gathered.odd_one(rows, member, 0), cause, "Pack the text with `shardline pack text`.", MEMBER)
     spans, longest = _end_to_end(lengths)
     ids = np.empty(spans[-1, 1], layout.dtype)
-    rows.read(member, reads, 1, reads[:, RUN].copy(), ids.view(np.uint8))
+    rows.read(member, reads, 1, reads[:, RUN].copy(), [ids])
     if held.ids is not None:
         _remember(held.ids, held.spans, held.used, rows.at, ids, spans)
     return Tokens(ids, spans, longest)

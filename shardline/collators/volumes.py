@@ -87,7 +87,7 @@ def gathered_octrees(draft: Draft, member: Member) -> Octree | None:
     reads, blocks = np.tile(rows.reads(member), (3, 1)), len(batch["trees"]) // len(rows)
     room = _stretches(reads, leaves, features, blocks)
     # A checksum would be a third of the work, and `link` checks the trees each time.
-    rows.read(member, reads, 1, room, memory, again=False)
+    rows.read(member, reads, 1, room, [memory], again=False)
     return batch if octree_blocks.link(batch["trees"], batch["prefix_leafs"], leaves) < 0 else None
 
 

@@ -59,7 +59,8 @@ class Building:
         """Return the batch, or None if no row was kept."""
         recipe = self._recipe
         gathering = Gathering(recipe, [self._task], self._shop.allocate)
-        self._batch, self.slow = batch, _ = gathering.batches[0], gathering.slow
+        self._batch = batch = gathering.batches[0]
+        self.slow = gathering.slow
         self.clock.lap(LOAD)
         samples = self._decode() if self.slow else []
         if self.failures and not self._drop_failures():

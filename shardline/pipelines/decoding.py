@@ -61,7 +61,7 @@ def images(rows: Rows, member: Member, image: Image, seeds: Ints, out: Array, cl
     cuts = np.zeros(len(rows) + 1, np.int64)
     files = np.empty(np.cumsum(reads[:, SIZE], out=cuts[1:])[-1], np.uint8)
     reads = reads if member.complete else reads[present]
-    rows.read(member, reads, 1, reads[:, SIZE].copy(), files)
+    rows.read(member, reads, 1, reads[:, SIZE].copy(), [files])
     annex = member.annex if image.seeks else None
     tables = rows.contents(annex) if annex else ()
     clock.lap(LOAD)

@@ -1,6 +1,7 @@
 """The fields that go from the shards into their batches with no Python for each sample.
 
-Several batches can be gathered at once, into one buffer, as the calls cost more than the bytes of a small one.
+Several batches can be gathered at once, as the calls cost more than the bytes of a small one. They share no memory,
+or one that the caller keeps would hold on to the others.
 """
 
 import functools
@@ -29,8 +30,10 @@ class Gathering:
         self._recipe, self._allocate = recipe, allocate
         self._rows, part, self._cuts = Task.joined(tasks)
         self._parts = list(itertools.starmap(slice, itertools.pairwise(self._cuts)))
-        keys, positions = self._rows.keys(), tasks[0].block.spans.positions[part].copy()
-        self.batches: list[dict[str, Any]] = [{"__key__": keys[at], "__index__": positions[at]} for at in self._parts]
+        keys, positions = self._rows.keys(), tasks[0].block.spans.positions[part]
+        self.batches: list[dict[str, Any]] = [
+            {"__key__": keys[at], "__index__": positions[at].copy()} for at in self._parts
+        ]
         self.slow = {
             name: field
             for name, field in _fields(recipe, self._rows).items()
@@ -66,7 +69,7 @@ class Gathering:
 
     def _share(self, name: str, values: Any) -> None:
         for batch, part in zip(self.batches, self._parts, strict=True):
-            batch[name] = values[part]
+            batch[name] = values[part].copy()
 
 
 def _fields(recipe: Recipe, rows: Rows) -> Mapping[str, Field | Column]:

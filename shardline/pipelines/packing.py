@@ -35,32 +35,20 @@ def packed_batches(pack: Pack, tasks: list[Task], allocate: Allocate, bare: bool
             *rows.origin(int(lengths.argmin()), pack.member),
         )
     units = block.unit_bounds[tasks[0].number : tasks[-1].number + 2]
-    counts, shares = (
-        spans.counts[units[0] : units[-1]],
-        [slice(a - units[0], b - units[0]) for a, b in itertools.pairwise(units)],
-    )
-    shape, starts, stops = (len(counts), pack.length), spans.starts[part], spans.stops[part]
-    values = allocate((*shape, *layout.after), layout.dtype)
-    room = _aim(reads, counts, starts, stops, pack.length, layout.step)
-    rows.read(member, reads, 1, room, values.ravel().view(np.uint8))
+    counts, starts, stops = spans.counts[units[0] : units[-1]], spans.starts[part], spans.stops[part]
+    outs = [allocate((b - a, pack.length, *layout.after), layout.dtype) for a, b in itertools.pairwise(units)]
+    rows.read(member, reads, 1, _aim(reads, counts, starts, stops, pack.length, layout.step), outs)
     if bare:
-        return [{pack.member: values[share]} for share in shares]
-    segments, positions = allocate(shape, starts.dtype), allocate(shape, starts.dtype)
-    boundaries = _label(counts, stops - starts, segments, positions)
-    edges = np.searchsorted(boundaries, (np.array(units) - units[0]) * pack.length).tolist()
-    name, keys, indices, offsets = pack.member, rows.keys(), spans.positions[part].copy(), starts.copy()
-    return [
-        {
-            "__key__": keys[cuts[at] : cuts[at + 1]],
-            "__index__": indices[cuts[at] : cuts[at + 1]],
-            name: values[share],
-            f"{name}_segments": segments[share],
-            f"{name}_positions": positions[share],
-            f"{name}_boundaries": boundaries[edges[at] : edges[at + 1] + 1] - boundaries[edges[at]],
-            f"{name}_offsets": offsets[cuts[at] : cuts[at + 1]],
-        }
-        for at, share in enumerate(shares)
-    ]
+        return [{pack.member: values} for values in outs]
+    batches, keys = [], rows.keys()
+    for at, (task, values) in enumerate(zip(tasks, outs, strict=True)):
+        starts, stops, shape = spans.starts[task.part], spans.stops[task.part], values.shape[:2]
+        segments, positions = allocate(shape, starts.dtype), allocate(shape, starts.dtype)
+        boundaries = _label(spans.counts[units[at] : units[at + 1]], stops - starts, segments, positions)
+        extras = {"segments": segments, "positions": positions, "boundaries": boundaries, "offsets": starts.copy()}
+        batch = {"__key__": keys[cuts[at] : cuts[at + 1]], "__index__": spans.positions[task.part].copy()}
+        batches.append({**batch, pack.member: values, **{f"{pack.member}_{n}": v for n, v in extras.items()}})
+    return batches
 
 
 @brief_kernel

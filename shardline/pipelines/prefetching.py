@@ -125,17 +125,23 @@ class Prefetcher(Generic[_Task, _Result]):
 
 
 def while_brief(
-    lists: Iterator[Iterable[_Task]], make: Callable[[_Task], _Result], cost: Callable[[_Task], float]
+    lists: Iterator[Iterable[_Task]],
+    make: Callable[[_Task], _Result],
+    cost: Callable[[_Task], float],
+    ready: list[_Result],
 ) -> Generator[_Result, None, Iterable[_Task]]:
     """Make tasks in the caller's thread for as long as that is quicker. Return the rest of the list at which it is not.
 
     A few waits for the disk use the allowance up, and threads then hide such waits. One pause of the process does not.
+    Results that are `ready` come first. They stay in their list if no task is made.
     """
     allowance = _ALLOWANCE_SECONDS
     for tasks in map(iter, lists):
         for task in tasks:
             if allowance < 0 or cost(task) > _BRIEF_BYTES:
                 return itertools.chain([task], tasks)
+            while ready:
+                yield ready.pop(0)
             began = perf_counter()
             result = make(task)
             taken = min(perf_counter() - began, _ALLOWANCE_SECONDS / 3)

@@ -23,6 +23,7 @@ from shardline.pipelines.recipe import Recipe
 from shardline.pipelines.tasks import Task, Tasks
 from shardline.shards.catalog import Checked, Wanted
 from shardline.shards.hauling import Hauler
+from shardline.shards.sheet import Sheet
 from shardline.storage import network
 
 
@@ -44,7 +45,7 @@ class _Early(NamedTuple):
     name: object
     checked: Checked
     pool: ThreadPoolExecutor
-    batch: Future[Made]
+    batch: Future[tuple[Sheet, Made]]
 
 
 class Runner:
@@ -55,7 +56,7 @@ class Runner:
         self._tasks = Tasks(selection, Wanted(members=frozenset([pack.member])) if pack else _wanted(recipe))
         self.delivery = Delivery(recipe, options.to, options.device)
         self._functions = Functions(recipe.chains)
-        self._buffers = self.delivery.buffers(spare=64)
+        self._buffers = self.delivery.buffers(spare=160)
         self._pool: ThreadPoolExecutor | None = None
         self._prefetcher: Prefetcher[Task, Made] | None = None
         self._hauler: Hauler | None = None
@@ -74,10 +75,13 @@ class Runner:
             yield from map(own.one, self._tasks.fetched(planned, self._hauler, plan.window))
             return
         rest: Iterable[Task] = ()
-        if options.adapts and self._tasks.whole and not self.delivery.recipe.chains and not first:
+        if options.adapts and self._tasks.whole and not self.delivery.recipe.chains:
             # Batches that are built together are worth a thread, however brief each is.
-            rest = yield from while_brief(planned, own.one, lambda task: math.inf if own.joins else own.cost(task))
+            rest = yield from while_brief(
+                planned, own.one, lambda task: math.inf if own.joins else own.cost(task), first
+            )
             if not rest:
+                yield from first
                 return
         self._pool = self._new_pool(self._stopped)
         tasks = itertools.chain(rest, self._tasks.fetched(one_ahead(planned, self._pool), self._hauler, plan.window))
@@ -85,9 +89,13 @@ class Runner:
             first += map(own.one, itertools.islice(tasks, 1))
         self._functions.start(options.workers)
         self._threaded = threaded = self._maker(plan, self._pool.map)
-        self._prefetcher = Prefetcher(tasks, threaded, threaded.cost, options.workers, options.depth, options.memory)
-        self._prefetcher.start()
-        yield from itertools.chain(first, self._prefetcher)
+        self._prefetcher = ahead = Prefetcher(
+            tasks, threaded, threaded.cost, options.workers, options.depth, options.memory
+        )
+        ahead.start()
+        while first:
+            yield first.pop(0)
+        yield from ahead
 
     def finish(self, name: object, plan: Callable[[], Plan], rank: int) -> None:
         """End a run whose last batch is in hand, and begin the first batch of the run that is likely to follow.
@@ -136,9 +144,9 @@ class Runner:
         # One more thread plans, which may mean waiting for an index.
         return network.pool("worker", self._options.workers + 1, stopped)
 
-    def _first_batch(self, plan: Callable[[], Plan], rank: int, spread: Spread) -> Made:
+    def _first_batch(self, plan: Callable[[], Plan], rank: int, spread: Spread) -> tuple[Sheet, Made]:
         (task,) = self._tasks.planned(next((coming := plan()).blocks(rank, range(1))))
-        return self._maker(coming, spread).one(task)
+        return task.rows.sheet, self._maker(coming, spread).one(task)
 
     def _take_early(self, name: object) -> list[Made]:
         """Wait for the batch that `finish` began. Return it if it is of this run, and no shard has changed since."""
@@ -148,8 +156,11 @@ class Runner:
             return []
         failed = early.batch.exception()
         early.pool.shutdown()
-        fits = early.name == name and early.checked is self._tasks.selection.catalog.checked
-        return [early.batch.result()] if fits and not failed else []
+        if failed or early.name != name:
+            return []
+        sheet, made = early.batch.result()
+        sheet.open()
+        return [made] if early.checked is sheet.catalog.checked else []
 
 
 def _wanted(recipe: Recipe) -> Wanted:

@@ -18,7 +18,7 @@ from shardline.shards.copies import Copies, Copy
 from shardline.shards.native import Array, Bytes, Ints
 from shardline.shards.shard import OpenFile, Shard
 from shardline.storage import files, network
-from shardline.storage.address import NoRangesError, Stat
+from shardline.storage.address import MissingError, NoRangesError, Stat
 
 INDEX_MEMORY = 384 << 20
 UNCOUNTED = -1
@@ -112,7 +112,12 @@ class Catalog:
         shard = self.shards[number]
         annex = annex and bool(shard.entry.annex)
         path, slot = (shard.annex.path, ~number) if annex else (shard.address.path, number)
-        signature = files.regular(path)
+        try:
+            signature = files.regular(path)
+        except MissingError as error:
+            if annex:
+                error.remedy = "Copy the hidden folder .shardline again, or run `shardline index` for new seek tables."
+            raise
         if not annex and self._signatures.get(number) != signature:
             shard.check()
             if number in self._signatures:

@@ -16,6 +16,7 @@ from shardline.shards.native import (
     Bytes,
     Ints,
     address_of,
+    brief_kernel,
     clear,
     close_file,
     copy,
@@ -70,11 +71,12 @@ def gather(
     runs: int,
     room: Ints,
     fill: Bytes,
-    out: Bytes,
+    outs: Ints,
     again: bool,
     scratch: Bytes,
 ) -> tuple[int, bool]:
-    """Carry out `reads` one after another into `out`, giving each run of read `i` `room[i]` bytes.
+    """Carry out `reads` one after another, giving each run of read `i` `room[i]` bytes. `outs` has the addresses
+    and sizes of the buffers, which are filled in turn.
 
     The room that a run leaves is filled with repeats of the element `fill`, or with zeros if that is empty. A file
     with a negative descriptor is opened from its row of `paths`. Its row of `maps` has the address and size of its
@@ -90,11 +92,13 @@ def gather(
     spare, staged, count, source = address_of(scratch), 0, 0, 0
     for at in range(len(pattern) if len(fill) else 0):
         pattern[at] = fill[at % len(fill)]
-    target = cleared = address_of(out)
-    end, unchecked = target + out.size, False
+    out, target, cleared, end, unchecked = -1, 0, 0, 0, False
     for i in range(len(reads)):
         read = reads[i]
         size, run, wanted = read[SIZE], read[RUN], read[RUN] * runs
+        while target == end and out + 1 < len(outs) and room[i] * runs > 0:
+            out += 1
+            target, cleared, end = outs[out, 0], outs[out, 0], outs[out, 0] + outs[out, 1]
         fits = room[i] * runs <= end - target
         if thins and run >= 0:
             if not 0 < read[UNIT] <= read[PERIOD]:
@@ -104,7 +108,7 @@ def gather(
             return i, unchecked
         # One long clearing is several times quicker than many short ones, and leaves the lines in the cache.
         blank = room[i] * runs <= _PIECE and not len(fill)
-        streaming = out.size >= _STREAMED and not blank
+        streaming = out >= 0 and outs[out, 1] >= _STREAMED and not blank
         if blank and target + room[i] * runs > cleared:
             begin, cleared = max(cleared, target), min(target + _PIECE, end)
             clear(begin, cleared - begin)
@@ -146,6 +150,11 @@ def gather(
     # Numba frees an array after its last use, and an address is no use.
     scratch[0] = pattern[0]
     return -1, unchecked
+
+
+@brief_kernel
+def place_of(buffer: Bytes) -> tuple[int, int]:
+    return address_of(buffer), buffer.size
 
 
 @inner

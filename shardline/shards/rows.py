@@ -17,12 +17,13 @@ from shardline.shards.gather import (
     SIZE,
     SMALL,
     gather,
+    place_of,
 )
 from shardline.shards.homes import NO_HOMES
 from shardline.shards.lookups import all_checked, join_keys, whole_reads
 from shardline.shards.manifest import REINDEX
 from shardline.shards.mapping import SCRATCHES, take_scratch
-from shardline.shards.native import Bytes, Ints
+from shardline.shards.native import Array, Bytes, Ints
 from shardline.shards.sheet import Member, Sheet
 
 Origin = tuple[str, str, str | None]
@@ -77,11 +78,19 @@ class Rows:
         return reads
 
     def read(
-        self, member: Member, reads: Ints, runs: int, room: Ints, out: Bytes, fill: Bytes = NOTHING, again: bool = True
+        self,
+        member: Member,
+        reads: Ints,
+        runs: int,
+        room: Ints,
+        outs: list[Array],
+        fill: Bytes = NOTHING,
+        again: bool = True,
     ) -> None:
-        """Carry out reads as `gather` does. A shard that has changed since it was opened is read again."""
+        """Carry out reads as `gather` does, into arrays in C order. A shard that has changed is read again."""
         sheet, catalog = self.sheet, self.sheet.catalog
-        job = reads, runs, room, fill, out, again
+        places = np.array([place_of(out.ravel().view(np.uint8)) for out in outs])
+        job = reads, runs, room, fill, places, again
         if not catalog.in_place:
             failed, _ = gather(IN_MEMORY, _NO_PATHS, _NO_MAPS, NOTHING, *job, np.empty(SCRATCH, np.uint8))
             if failed >= 0:
@@ -116,7 +125,7 @@ class Rows:
         if not all_checked(sheet.files.checked[member.names], sheet.flags[self.at]):
             reads = self.reads(member)
             reads[:, RUN] = 0
-            self.read(member, reads, 0, np.zeros(len(reads), np.int64), NOTHING)
+            self.read(member, reads, 0, np.zeros(len(reads), np.int64), [NOTHING])
 
     def contents(self, member: Member) -> list[memoryview | None]:
         """Read a member of these samples into one new buffer. None stands for a sample that lacks it."""
@@ -125,7 +134,7 @@ class Rows:
         sizes = reads[:, SIZE].copy()
         cuts = [0, *itertools.accumulate(sizes.tolist())]
         out = np.empty(cuts[-1], np.uint8)
-        self.read(member, reads, 1, sizes, out)
+        self.read(member, reads, 1, sizes, [out])
         view = out.data
         views = (view[a:b] for a, b in itertools.pairwise(cuts))
         return [next(views) if has else None for has in present.tolist()]

@@ -143,3 +143,17 @@ def test_a_file_of_many_megabytes_gets_its_table_however_it_is_indexed(tmp_path)
     for name in ("written", "packed", "indexed"):
         assert b"".join(path.read_bytes() for path in (tmp_path / name).rglob("*.seek")) == 2 * seek.table(data)
         assert [sample["jpg"] for sample in sl.open(tmp_path / name)] == [data, data]
+
+
+def test_a_missing_file_of_tables_names_the_command_that_brings_it_back(tmp_path):
+    with sl.Writer(tmp_path) as out:
+        out.write("a", {"jpg": saved(picture(600, 800), quality=98)})
+    next(tmp_path.rglob("*.seek")).unlink()
+
+    def load():
+        return list(sl.open(tmp_path).batch(1).decode({"jpg": sl.Image(32, crop="random")}).prefetch(to="numpy"))
+
+    with pytest.raises(sl.SourceError, match="run `shardline index`"):
+        load()
+    sl.index_shards(tmp_path)
+    assert len(load()) == 1

@@ -3,12 +3,13 @@
 import gc
 import os
 import threading
+import weakref
 
 import numpy as np
 import pytest
 
 import shardline as sl
-from shardline.pipelines import making
+from shardline.pipelines import making, prefetching
 from tests.support import python
 
 pytestmark = pytest.mark.usefixtures("no_threads_left")
@@ -76,7 +77,9 @@ def test_a_loop_that_goes_on_elsewhere_does_not_get_that_batch(dataset, monkeypa
     np.testing.assert_equal(run(2), run(0))
 
 
-def test_a_sample_of_that_batch_that_is_damaged_meanwhile_raises(dataset, built, tmp_path):
+@pytest.mark.parametrize("window", [None, 8])
+def test_a_sample_of_that_batch_that_is_damaged_meanwhile_raises(dataset, built, tmp_path, window):
+    dataset = sl.open(tmp_path).shuffle(0, window=window)
     (plain := loader_of(dataset, 0)).set_epoch(1)
     offset = dataset.columns["png.offset"][next(iter(plain))["__index__"][0]]
     with loader_of(dataset) as loader:
@@ -86,7 +89,15 @@ def test_a_sample_of_that_batch_that_is_damaged_meanwhile_raises(dataset, built,
             file.write(bytes(8))
         os.utime(path, (1, 1))
         with pytest.raises(sl.ShardError):
-            list(loader)
+            next(iter(loader))
+
+
+def test_that_batch_is_let_go_like_any_other(dataset):
+    with loader_of(dataset) as loader:
+        list(loader)
+        first = weakref.ref(next(batches := iter(loader))["png"])
+        next(batches), next(batches)
+        assert first() is None
 
 
 @pytest.mark.parametrize("stage", ["decode", "map_batch", "layout"])
@@ -137,3 +148,17 @@ def test_a_program_that_ends_with_its_epoch_exits_quietly(dataset, tmp_path):
     """
     done = python("-c", script, tmp_path)
     assert (done.stdout, done.stderr) == ("24\n", "")
+
+
+@pytest.mark.parametrize("size", [4, 24])
+def test_brief_batches_return_to_the_loops_own_thread_after_a_slow_epoch(dataset, built, monkeypatch, size):
+    monkeypatch.setattr(prefetching, "_BRIEF_BYTES", 0)
+    with loader_of(dataset, None, size) as loader:
+        epochs = [list(loader)]
+        assert built() == 24 // size + 1
+        monkeypatch.setattr(prefetching, "_BRIEF_BYTES", 1 << 30)
+        monkeypatch.setattr(prefetching, "_BRIEF_SECONDS", 1e3)
+        epochs.append(list(loader))
+        assert built() == 48 // size
+    plain = loader_of(dataset, 0, size)
+    np.testing.assert_equal(epochs, [list(plain) for _ in range(2)])

@@ -86,9 +86,18 @@ def test_an_error_comes_after_all_earlier_batches(tmp_path, joined, fault):
     assert len(found) == 75 and isinstance(error, str) and sum(joined) > 30
 
 
-def test_a_batch_that_is_held_outlasts_those_that_were_built_with_it(tmp_path, joined):
-    loader = sl.open(write_tokens(tmp_path, 6000, "1GB")).batch(64).decode().pad().prefetch(to="numpy", workers=2)
-    held = [(batch["npy"], batch["npy"].copy()) for _ in range(3) for n, batch in enumerate(loader) if n % 20 == 7]
+@pytest.mark.parametrize("recipe", ["padded", "packed"])
+def test_a_batch_holds_no_memory_of_those_that_were_built_with_it(tmp_path, joined, recipe):
+    batches = list(RECIPES[recipe](sl.open(write_tokens(tmp_path, 1000))).prefetch(to="numpy", workers=2))
     assert sum(joined) > 100
-    for batch, copy in held:
-        np.testing.assert_array_equal(batch, copy)
+    for name, array in (item for batch in batches for item in batch.items() if item[0] != "__key__"):
+        assert getattr(array.base, "nbytes", 0) <= array.nbytes, name
+
+
+@pytest.mark.parametrize("window", [None, 100])
+def test_one_odd_array_is_blamed_though_it_comes_first(tmp_path, window):
+    with sl.Writer(tmp_path) as out:
+        for n in range(200):
+            out.write(f"{n}", {"npy": tokens_of(n).astype(np.int32 if n else np.int64)})
+    with pytest.raises(sl.StageError, match="key '0'"):
+        list(sl.open(tmp_path).shuffle(0, window=window).pack("npy", 64, 2).prefetch(to="numpy"))

@@ -18,7 +18,7 @@ def test_tasks_stay_in_the_callers_thread_until_several_are_slow_or_one_is_large
     lists = iter([[0], [1, 2, 3, 4], [5]])
 
     def run():
-        rest = yield from prefetching.while_brief(lists, lambda n: spent.append(seconds[n]) or n, sizes.__getitem__)
+        rest = yield from prefetching.while_brief(lists, lambda n: spent.append(seconds[n]) or n, sizes.__getitem__, [])
         yield from rest
         for later in lists:
             yield from later

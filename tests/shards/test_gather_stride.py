@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import xxhash
 
-from shardline.shards.gather import SCRATCH, gather
+from shardline.shards.gather import SCRATCH, gather, place_of
 from shardline.shards.thinning import thinned
 
 NOTHING = np.empty(0, np.uint8)
@@ -14,7 +14,17 @@ def run(path, read, runs, room, out, checked):
     with open(path, "rb") as file:
         descriptors, flags = np.array([file.fileno()], np.int32), np.array([checked], np.uint8)
         places = descriptors, NOTHING.reshape(1, 0), np.empty((0, 2), np.int64)
-        return gather(*places, flags, read, runs, np.array([room]), NOTHING, out, True, np.empty(SCRATCH, np.uint8))[0]
+        return gather(
+            *places,
+            flags,
+            read,
+            runs,
+            np.array([room]),
+            NOTHING,
+            np.array([place_of(out)]),
+            True,
+            np.empty(SCRATCH, np.uint8),
+        )[0]
 
 
 def test_thinned_reads_equal_slices_wherever_the_pieces_end(tmp_path):
