@@ -46,10 +46,11 @@ def test_any_videos_equal_their_files_cut_and_sliced(tmp_path, rate):
 @pytest.mark.parametrize("rate", [1, 2])
 def test_a_large_video_takes_no_memory_but_its_batch(tmp_path, rate):
     data = packed(tmp_path, {"long": (np.ones((2048, 4000), np.float32), "a" * 4000)})
-    batches_of(data.batch(1), sl.collators.Segmentation(rate))
+    # With threads, the next epoch's first batch would be counted too.
+    batches_of(data.batch(1), sl.collators.Segmentation(rate), workers=0)
     tracemalloc.start()
     try:
-        [batch] = batches_of(data.batch(1), sl.collators.Segmentation(rate))
+        [batch] = batches_of(data.batch(1), sl.collators.Segmentation(rate), workers=0)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
